@@ -1,0 +1,41 @@
+/**
+ * What the kit needs to know about the broker objects that an app uses. A stack hands it over in `ONCEMQ_TOPOLOGY`,
+ * as base64url of this JSON. Running services hold old copies, so fields are only ever added.
+ */
+export interface Manifest {
+  version: 1;
+  /** Absent when unknown; the kit then assumes the weaker one. */
+  plugin?: "bundled" | "community";
+  /** Every exchange that the app's publishes can pass through, under its name on the broker. */
+  exchanges: Record<string, ExchangeInfo>;
+  /** Every queue that the app consumes or that its publishes can reach. */
+  queues: Record<string, QueueInfo>;
+}
+
+export interface ExchangeInfo {
+  /** The type on the broker, which is `x-message-deduplication` for a dedup exchange. */
+  type: string;
+  alternateExchange?: string;
+  bindings: { to: "queue" | "exchange"; name: string; key: string; arguments?: Record<string, unknown> }[];
+}
+
+export interface QueueInfo {
+  /** `classic`, `quorum` or `stream`. */
+  type: string;
+  dedupe: boolean;
+  /** Whether a length or size limit can make it refuse a publish. */
+  bounded: boolean;
+  /** Present for a queue that the app consumes. */
+  retry?: RetryRoutes;
+}
+
+/** How to reach a queue's delay queues and its parked queue: routing keys of one exchange that only it uses. */
+export interface RetryRoutes {
+  exchange: string;
+  /** One for each further attempt, in order. */
+  delays: { delayMs: number; key: string }[];
+  /** Leads straight back to the queue. */
+  readyKey: string;
+  parkedKey: string;
+  parkedQueue: string;
+}

@@ -1,0 +1,185 @@
+import {
+  type Arguments,
+  type Binding,
+  type BrokerObjects,
+  DEDUPLICATION,
+  type Exchange,
+  type Permission,
+  type Queue,
+} from "./broker-objects.ts";
+import * as names from "./names.ts";
+import type { ExchangeSettings, QueueSettings, Topology } from "./schema.ts";
+
+/** Some of a topology's objects, before they are placed in its vhost. */
+interface Part {
+  exchanges: Omit<Exchange, "vhost">[];
+  queues: Omit<Queue, "vhost">[];
+  bindings: Omit<Binding, "vhost">[];
+}
+
+/** A quorum queue drops a message on its 21st return unless the limit is lifted. */
+const KEEPS_FOR_EVER = { "x-queue-type": "quorum", "x-delivery-limit": -1 };
+/** Other dead-lettering is unconfirmed, and loses the message when its target is down. */
+const CONFIRMED_DEAD_LETTERS = { "x-dead-letter-strategy": "at-least-once", "x-overflow": "reject-publish" };
+
+/** Everything that a topology puts on the broker. */
+export function compile(topology: Topology): BrokerObjects {
+  const { vhost } = topology;
+  const parts = [
+    ...Object.entries(topology.exchanges).map(([name, settings]) => compileExchange(topology, name, settings)),
+    ...Object.entries(topology.queues).map(([name, settings]) => compileQueue(topology, name, settings)),
+  ];
+  if (Object.values(topology.exchanges).some(({ unroutable }) => unroutable === "keep")) {
+    parts.push({
+      exchanges: [exchange(names.UNROUTABLE, "fanout")],
+      queues: [queue(names.UNROUTABLE, KEEPS_FOR_EVER)],
+      bindings: [binding(names.UNROUTABLE, "queue", names.UNROUTABLE)],
+    });
+  }
+  const place = <T>(objects: T[]): (T & { vhost: string })[] => objects.map((object) => ({ vhost, ...object }));
+  return {
+    vhosts: [{ name: vhost }],
+    exchanges: place(
+      checkNames(
+        "exchange",
+        parts.flatMap((part) => part.exchanges),
+      ),
+    ),
+    queues: place(
+      checkNames(
+        "queue",
+        parts.flatMap((part) => part.queues),
+      ),
+    ),
+    bindings: place(parts.flatMap((part) => part.bindings)),
+    policies: [],
+    permissions: Object.entries(topology.apps).map(([name, app]): Permission => ({
+      vhost,
+      user: names.appUser(vhost, name),
+      configure: only([]),
+      write: only([...app.publishes, ...app.consumes.map(names.retryExchange)]),
+      read: only(app.consumes),
+    })),
+  };
+}
+
+/**
+ * A dedup exchange only fans out, so routing happens in an exchange behind it. Publishers use a plain fanout in
+ * front, which stays in place while the dedup exchange is swapped for one with another window.
+ */
+function compileExchange(topology: Topology, name: string, settings: ExchangeSettings): Part {
+  const routing = {
+    ...(settings.unroutable === "keep" && { "alternate-exchange": names.UNROUTABLE }),
+    ...settings.arguments,
+  };
+  const inbound = declaredBindings(topology, settings.bind, "exchange", name);
+  if (!settings.dedupe) return { exchanges: [exchange(name, settings.type, routing)], queues: [], bindings: inbound };
+
+  const { window, maxKeys } = settings.dedupe;
+  const filter = names.dedupeExchange(name, window, maxKeys);
+  const router = names.routingExchange(name);
+  return {
+    exchanges: [
+      exchange(name, "fanout"),
+      // Strings, because the provider sends nothing else for an exchange. Both plugins read them as numbers.
+      exchange(filter, DEDUPLICATION, { "x-cache-size": String(maxKeys), "x-cache-ttl": String(window) }),
+      exchange(router, settings.type, routing),
+    ],
+    queues: [],
+    bindings: [...inbound, binding(name, "exchange", filter), binding(filter, "exchange", router)],
+  };
+}
+
+/** Each queue has its own exchange for retrying and parking, because the default exchange would reach every queue. */
+function compileQueue(topology: Topology, name: string, settings: QueueSettings): Part {
+  const retry = names.retryExchange(name);
+  const delays = [...new Set(settings.retry)];
+  const deadLetterTo = (key: string): Arguments => ({
+    "x-dead-letter-exchange": retry,
+    "x-dead-letter-routing-key": key,
+  });
+  return {
+    exchanges: [exchange(retry, "direct")],
+    queues: [
+      queue(name, {
+        // Always sent: RabbitMQ adds it otherwise, and the provider then sees a difference.
+        "x-queue-type": settings.type,
+        ...(settings.dedupe && { [DEDUPLICATION]: true }),
+        // A dedup queue dead-letters its duplicates too, so it has no target unless asked.
+        ...((!settings.dedupe || settings.keepRejects) && deadLetterTo(names.PARKED_KEY)),
+        ...(settings.type === "quorum" && CONFIRMED_DEAD_LETTERS),
+        ...(settings.maxLength && { "x-max-length": settings.maxLength, "x-overflow": "reject-publish" }),
+        ...settings.arguments,
+      }),
+      ...delays.map((delayMs) =>
+        queue(names.delayQueue(name, delayMs), {
+          ...KEEPS_FOR_EVER,
+          "x-message-ttl": delayMs,
+          ...deadLetterTo(names.READY_KEY),
+          ...CONFIRMED_DEAD_LETTERS,
+        }),
+      ),
+      queue(names.parkedQueue(name), KEEPS_FOR_EVER),
+    ],
+    bindings: [
+      ...declaredBindings(topology, settings.bind, "queue", name),
+      binding(retry, "queue", name, names.READY_KEY),
+      binding(retry, "queue", names.parkedQueue(name), names.PARKED_KEY),
+      ...delays.map((delayMs) => binding(retry, "queue", names.delayQueue(name, delayMs), names.delayKey(delayMs))),
+    ],
+  };
+}
+
+function declaredBindings(
+  topology: Topology,
+  bind: QueueSettings["bind"],
+  kind: Binding["destination_type"],
+  destination: string,
+): Part["bindings"] {
+  const bindings = Object.entries(bind).flatMap(([name, entries]) => {
+    const source = topology.exchanges[name]?.dedupe ? names.routingExchange(name) : name;
+    return [entries].flat().map((entry) => {
+      const { key, arguments: args } = typeof entry === "string" ? { key: entry, arguments: {} } : entry;
+      return binding(source, kind, destination, key, args);
+    });
+  });
+  return [...new Map(bindings.map((each) => [JSON.stringify(each), each])).values()];
+}
+
+function exchange(name: string, type: string, args: Arguments = {}): Part["exchanges"][number] {
+  return { name, type, durable: true, auto_delete: false, arguments: args };
+}
+
+function queue(name: string, args: Arguments): Part["queues"][number] {
+  return { name, durable: true, auto_delete: false, arguments: args };
+}
+
+function binding(
+  source: string,
+  kind: Binding["destination_type"],
+  destination: string,
+  key = "",
+  args: Arguments = {},
+): Part["bindings"][number] {
+  return { source, destination, destination_type: kind, routing_key: key, arguments: args };
+}
+
+/** A permission pattern that matches these names and nothing else. */
+function only(allowed: string[]): string {
+  const escaped = [...new Set(allowed)].sort().map((name) => name.replace(/[\\^$.*+?()[\]{}|]/g, "\\$&"));
+  return escaped.length > 0 ? `^(${escaped.join("|")})$` : "^$";
+}
+
+function checkNames<T extends { name: string }>(kind: string, objects: T[]): T[] {
+  const seen = new Set<string>();
+  for (const { name } of objects) {
+    if (seen.has(name)) {
+      throw new Error(`Invalid topology: ${kind} "${name}" is both declared and one that oncemq adds. Rename yours.`);
+    }
+    if (Buffer.byteLength(name) > 255) {
+      throw new Error(`Invalid topology: oncemq adds ${kind} "${name}", which is over 255 bytes. Use a shorter name.`);
+    }
+    seen.add(name);
+  }
+  return objects;
+}

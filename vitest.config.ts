@@ -1,0 +1,18 @@
+import { fileURLToPath } from "node:url";
+import { defineConfig } from "vitest/config";
+
+const onServers = { testTimeout: 180_000, hookTimeout: 300_000, expect: { poll: { timeout: 60_000, interval: 50 } } };
+
+export default defineConfig({
+  resolve: {
+    alias: [{ find: /^oncemq\/([a-z-]+)$/, replacement: fileURLToPath(new URL("./$1/index.ts", import.meta.url)) }],
+  },
+  test: {
+    maxWorkers: 2,
+    projects: [
+      { extends: true, test: { name: "unit", include: ["test/unit/**/*.test.ts"], testTimeout: 60_000 } },
+      { extends: true, test: { name: "servers", include: ["test/servers/**/*.test.ts"], ...onServers } },
+      { extends: true, test: { name: "kubernetes", include: ["test/kubernetes/**/*.test.ts"], ...onServers } },
+    ],
+  },
+});
