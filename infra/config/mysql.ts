@@ -1,0 +1,62 @@
+import { escape, escapeId } from "mysql2";
+import { INBOX_TABLE_SQL } from "../../consumer-kit/inbox-table.ts";
+import type { Login } from "../environment.ts";
+
+export interface MysqlConfig {
+  bind: string;
+  port: number;
+  bufferPoolBytes?: number;
+}
+
+export function myCnf({ bind, port, bufferPoolBytes = 256 * 2 ** 20 }: MysqlConfig): string {
+  return [
+    "[mysqld]",
+    `bind-address = ${bind}`,
+    `port = ${port}`,
+    "mysqlx = OFF",
+    "skip-name-resolve",
+    "secure-file-priv = NULL",
+    "max-connections = 500",
+    `innodb-buffer-pool-size = ${bufferPoolBytes}`,
+    // The inbox's promise rests on this: a commit is on disk before its message is acknowledged.
+    "innodb-flush-log-at-trx-commit = 1",
+    // There is no replica to read a binary log, and it would add a second flush to every commit.
+    "skip-log-bin",
+    "",
+  ].join("\n");
+}
+
+/** Run once, on a new data directory: the administrator takes the place of `root`, which has no password. */
+export function administratorSql(login: Login): string[] {
+  return [
+    ...userSql(login),
+    `GRANT ALL ON *.* TO ${account(login)} WITH GRANT OPTION`,
+    "DROP USER IF EXISTS 'root'@'localhost'",
+  ];
+}
+
+/** An app's database, user and inbox table. Safe to run again, which applies a new password. */
+export function appSql(database: string, login: Login): string[] {
+  return [
+    `CREATE DATABASE IF NOT EXISTS ${escapeId(database, true)}`,
+    ...userSql(login),
+    // In a grant, "_" and "%" are wildcards that would reach other apps' databases.
+    `GRANT ALL ON ${escapeId(database.replace(/[_%\\]/g, "\\$&"), true)}.* TO ${account(login)}`,
+    `USE ${escapeId(database, true)}`,
+    INBOX_TABLE_SQL,
+  ];
+}
+
+/** An app that leaves the topology loses its user. Its database is kept. */
+export function removeAppSql(login: Pick<Login, "user">): string[] {
+  return [`DROP USER IF EXISTS ${account(login)}`];
+}
+
+function userSql(login: Login): string[] {
+  const identified = `${account(login)} IDENTIFIED BY ${escape(login.password)}`;
+  return [`CREATE USER IF NOT EXISTS ${identified}`, `ALTER USER ${identified}`];
+}
+
+function account({ user }: Pick<Login, "user">): string {
+  return `${escape(user)}@'%'`;
+}

@@ -1,0 +1,139 @@
+/** Real servers for tests, started as the local target starts them but without Pulumi. */
+import { randomBytes } from "node:crypto";
+import { existsSync, mkdirSync, mkdtempSync, readFileSync, rmSync, writeFileSync } from "node:fs";
+import { join } from "node:path";
+import { assertWhole } from "../../infra/cluster.ts";
+import { url } from "../../infra/environment.ts";
+import { withLock } from "../../infra/local/lock.ts";
+import { mysqlServer, type MysqlSpec } from "../../infra/local/mysql.ts";
+import { freePorts, LOOPBACK } from "../../infra/local/ports.ts";
+import { processesUnder, terminate } from "../../infra/local/processes.ts";
+import { rabbitmqServers, type RabbitmqSpec } from "../../infra/local/rabbitmq.ts";
+import { redisServers, type RedisSpec, startRedis } from "../../infra/local/redis.ts";
+import { start, startAll } from "../../infra/local/server.ts";
+import { BROKER_VERSION, installTools } from "../../infra/local/tools.ts";
+import { Management } from "../../infra/management.ts";
+import { choosePlugin, storeEnvironment } from "../../infra/plugins/choose.ts";
+import { retry } from "../../infra/wait.ts";
+
+// Faults: `stop(server, "SIGKILL")` then `start(server)`; `signal(runningPid(server.dir)!, "SIGSTOP")`.
+export { runningPid, signal } from "../../infra/local/processes.ts";
+export { start, startAll, stop } from "../../infra/local/server.ts";
+
+export const uniqueName = (prefix = "test") => `${prefix}-${randomBytes(5).toString("hex")}`;
+const secret = () => randomBytes(16).toString("hex");
+const at = (port: number) => ({ host: LOOPBACK, port });
+
+/** A new folder that goes, with every server in it, when the run ends. */
+export const scratchDir = (prefix = "scratch") => mkdtempSync(join(process.env.ONCEMQ_TEST_RUN!, `${prefix}-`));
+
+export async function removeWithServers(dir: string) {
+  await terminate(() => processesUnder(dir), "SIGKILL");
+  rmSync(dir, { recursive: true, force: true, maxRetries: 5 });
+}
+
+export interface BrokerOptions {
+  nodes?: number;
+  /** "community" takes the plugin from the folder in ONCEMQ_COMMUNITY_PLUGIN. */
+  plugin?: "bundled" | "community" | "none";
+  store?: "khepri" | "mnesia";
+  /** Further keys of rabbitmq.conf. */
+  extra?: RabbitmqSpec["extra"];
+}
+
+// Private servers, which a test may kill, freeze and restart. Call `remove()` when done.
+export const privateBroker = (options: BrokerOptions = {}) => broker(scratchDir("broker"), options);
+export const privateRedis = (size: { replicas: number; sentinels: number }) => redis(scratchDir("redis"), size);
+export const privateMysql = () => mysql(scratchDir("mysql"));
+
+// Shared servers, one node each, started on first use. A test keeps to its own vhost, keys and database.
+export const sharedBroker = (plugin: BrokerOptions["plugin"] = "bundled") =>
+  shared(`broker-${plugin}`, (dir) => broker(dir, { plugin }));
+export const sharedRedis = () => shared("redis", (dir) => redis(dir, { replicas: 0, sentinels: 1 }));
+export const sharedMysql = () => shared("mysql", mysql);
+
+async function shared<T extends { remove: unknown }>(name: string, open: (dir: string) => Promise<T>) {
+  const dir = join(process.env.ONCEMQ_TEST_SERVERS ?? process.env.ONCEMQ_TEST_RUN!, name);
+  const { remove, ...rest } = await withLock(dir, () => open(dir));
+  return rest;
+}
+
+/** The ports and passwords of the servers in this folder, chosen once. */
+async function remember<T>(dir: string, choose: () => Promise<T>): Promise<T> {
+  const file = join(dir, "spec.json");
+  mkdirSync(dir, { recursive: true });
+  if (!existsSync(file)) writeFileSync(file, JSON.stringify(await choose()));
+  return JSON.parse(readFileSync(file, "utf8"));
+}
+
+async function broker(dir: string, { nodes = 1, plugin = "bundled", store, extra }: BrokerOptions) {
+  const spec = await remember(dir, async (): Promise<RabbitmqSpec> => {
+    const ports = await freePorts(nodes * 4 + 1);
+    const port = () => ports.pop()!;
+    const community = plugin === "community" ? { path: process.env.ONCEMQ_COMMUNITY_PLUGIN } : undefined;
+    return {
+      nodes: Array.from({ length: nodes }, () => ({
+        amqp: port(),
+        management: port(),
+        prometheus: port(),
+        distribution: port(),
+      })),
+      epmdPort: port(),
+      administrator: { user: "oncemq", password: secret() },
+      cookie: secret(),
+      extra,
+      ...(plugin === "none"
+        ? { env: storeEnvironment(store ?? "khepri") }
+        : { plugin: choosePlugin({ plugin, store, community, brokerVersion: BROKER_VERSION, nodes }) }),
+    };
+  });
+  const servers = await rabbitmqServers(dir, spec, await installTools());
+  const managementUrls = spec.nodes.map((node) => url("http", at(node.management), spec.administrator));
+  const management = new Management(managementUrls[0]!);
+  const whole = () => retry(() => assertWhole(management, nodes), { timeoutMs: 180_000 });
+  await startAll(servers);
+  await whole();
+  return {
+    spec,
+    servers,
+    management,
+    managementUrls,
+    /** One a node, as the administrator, who has every permission on a vhost made through `management`. */
+    amqpUrls: (vhost = "/") => spec.nodes.map((node) => url("amqp", at(node.amqp), spec.administrator, vhost)),
+    whole,
+    remove: () => removeWithServers(dir),
+  };
+}
+
+async function redis(dir: string, { replicas, sentinels }: { replicas: number; sentinels: number }) {
+  const spec = await remember(dir, async (): Promise<RedisSpec> => {
+    const ports = await freePorts(1 + replicas + sentinels);
+    const sentinelPorts = ports.splice(1 + replicas);
+    return { ports: ports as RedisSpec["ports"], sentinelPorts, password: secret(), sentinelPassword: secret() };
+  });
+  const servers = redisServers(dir, spec, await installTools());
+  await startRedis(servers, spec);
+  return {
+    spec,
+    /** The data servers, in the order of `spec.ports`, then the Sentinels. */
+    servers,
+    /** For `environment()`. */
+    access: { sentinels: spec.sentinelPorts.map(at), password: spec.password, sentinelPassword: spec.sentinelPassword },
+    remove: () => removeWithServers(dir),
+  };
+}
+
+async function mysql(dir: string) {
+  const spec = await remember(dir, async (): Promise<MysqlSpec> => ({
+    port: (await freePorts(1))[0]!,
+    administrator: { user: "oncemq", password: secret() },
+  }));
+  const server = mysqlServer(dir, spec, await installTools());
+  await start(server);
+  return {
+    spec,
+    server,
+    url: (database?: string) => url("mysql", at(spec.port), spec.administrator, database),
+    remove: () => removeWithServers(dir),
+  };
+}
