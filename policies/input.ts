@@ -1,0 +1,50 @@
+import { z } from "zod";
+import type { BrokerObjects, Policy } from "../topology/broker-objects.ts";
+import { compile } from "../topology/compile.ts";
+import { dedupeExchange } from "../topology/names.ts";
+import type { Topology } from "../topology/schema.ts";
+
+export const brokerSchema = z.object({
+  /** RabbitMQ's version, such as "4.2.5" or "4". */
+  version: z.string().regex(/^\d/, 'Must be a version such as "4.2.5"').optional(),
+  /** The deduplication plugin. Left out, the rules assume the weaker one, "community". */
+  plugin: z.enum(["bundled", "community", "none"]).optional(),
+  store: z.enum(["khepri", "mnesia"]).optional(),
+  nodes: z.int().positive().optional(),
+});
+
+/** What is known about the broker that the objects are meant for. */
+export type BrokerDescription = z.output<typeof brokerSchema>;
+
+/** What is known about the servers around the broker. */
+export interface StackDescription {
+  sentinels?: number;
+  redisEvictionPolicy?: string;
+  images?: string[];
+  /** No finding repeats a password. */
+  credentials?: { server: string; user: string; password?: string }[];
+}
+
+export interface CheckInput {
+  /** A section that is left out is empty. */
+  objects: Partial<BrokerObjects>;
+  operatorPolicies?: Policy[];
+  broker?: BrokerDescription;
+  stack?: StackDescription;
+  /** The expected peak of new keys at a dedup exchange. */
+  rates?: { vhost: string; exchange: string; perSecond: number }[];
+  /** The objects are about to be declared one by one, rather than exported or loaded from a definitions file. */
+  declaring?: boolean;
+  /** Sections that hold more objects than are known yet, so that nothing follows from an absence. */
+  incomplete?: (keyof BrokerObjects)[];
+}
+
+/** What `check` needs to judge a topology. */
+export function topologyInput(topology: Topology, broker?: BrokerDescription, stack?: StackDescription): CheckInput {
+  const rates = Object.entries(topology.exchanges).flatMap(([name, { dedupe }]) => {
+    if (!dedupe?.ratePerSecond) return [];
+    const exchange = dedupeExchange(name, dedupe.window, dedupe.maxKeys);
+    return [{ vhost: topology.vhost, exchange, perSecond: dedupe.ratePerSecond }];
+  });
+  return { objects: compile(topology), broker, stack, rates, declaring: true };
+}
