@@ -15,7 +15,7 @@ export const SENTINEL_NAME = "oncemq";
 
 /** Where one user finds the servers. A target that has no Redis or no MySQL leaves it out. */
 export interface Access {
-  rabbitmq: { nodes: Address[]; login: Login; vhost: string; tls?: boolean };
+  rabbitmq: { nodes: Address[]; login: Login; vhost: string; tls?: boolean; ca?: string };
   redis?: { sentinels: Address[]; password: string; sentinelPassword: string };
   mysql?: { address: Address; login: Login; database?: string };
   manifest: Manifest;
@@ -28,6 +28,7 @@ export function environment({ rabbitmq, redis, mysql, manifest }: Access): Envir
   const scheme = rabbitmq.tls ? "amqps" : "amqp";
   return {
     AMQP_URLS: rabbitmq.nodes.map((node) => url(scheme, node, rabbitmq.login, rabbitmq.vhost)).join(","),
+    ...(rabbitmq.ca && { ONCEMQ_CA: Buffer.from(rabbitmq.ca).toString("base64") }),
     ...(redis && {
       REDIS_SENTINELS: redis.sentinels.map(({ host, port }) => `${host}:${port}`).join(","),
       REDIS_SENTINEL_NAME: SENTINEL_NAME,

@@ -1,4 +1,5 @@
 import { Agent, request } from "undici";
+import type { Login } from "./environment.ts";
 
 /** An answer of the management API other than success. */
 export class ManagementError extends Error {
@@ -13,6 +14,12 @@ export class ManagementError extends Error {
 /** Builds a path under /api/ in which every interpolated name stays one segment: api`queues/${vhost}/${name}`. */
 export function api(text: TemplateStringsArray, ...segments: string[]): string {
   return String.raw(text, ...segments.map(encodeURIComponent));
+}
+
+/** The URL with this login in it. */
+export function withLogin(endpoint: string, { user, password }: Login): string {
+  const login = { username: encodeURIComponent(user), password: encodeURIComponent(password) };
+  return Object.assign(new URL(endpoint), login).href;
 }
 
 /** RabbitMQ's management HTTP API. Its errors never contain the password. */

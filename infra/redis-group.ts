@@ -57,3 +57,16 @@ export async function assertWatching(
     );
   }
 }
+
+/** Throws unless the server is a primary that evicts nothing, keeps an append-only file, and feeds its replicas. */
+export async function assertReplicating(primary: Address, password: string, replicas: number): Promise<void> {
+  const info = await ask(primary, password, "INFO");
+  const online = info.match(/^slave\d+:.*state=online/gm)?.length ?? 0;
+  const problems = [
+    !info.includes("role:master") && "is not the primary",
+    online < replicas && `has ${online} of ${replicas} replicas online`,
+    !info.includes("aof_enabled:1") && "keeps no append-only file, so a restart loses its records",
+    !info.includes("maxmemory_policy:noeviction") && "evicts keys, which lets duplicates run",
+  ].filter(Boolean);
+  if (problems.length > 0) throw new Error(`Redis at ${primary.host}:${primary.port} ${problems.join(", and ")}.`);
+}

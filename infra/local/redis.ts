@@ -2,7 +2,7 @@ import { writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { redisConf, sentinelConf } from "../config/redis.ts";
 import type { Address } from "../environment.ts";
-import { ask, assertWatching } from "../redis-group.ts";
+import { ask, assertReplicating, assertWatching, primaryOf } from "../redis-group.ts";
 import { retry } from "../wait.ts";
 import { LOOPBACK } from "./ports.ts";
 import { readOrEmpty } from "./processes.ts";
@@ -55,15 +55,17 @@ export function redisServers(root: string, spec: RedisSpec, { bin }: Tools): Ser
 }
 
 /** Starts the group, and waits until it could fail over. */
-export async function startRedis(
-  servers: Server[],
-  { ports, sentinelPorts, sentinelPassword }: RedisSpec,
-): Promise<void> {
+export async function startRedis(servers: Server[], spec: RedisSpec): Promise<void> {
+  const { ports, sentinelPorts, password, sentinelPassword } = spec;
   await startAll(servers.slice(0, ports.length));
   await startAll(servers.slice(ports.length));
   const expected = { replicas: ports.length - 1, sentinels: sentinelPorts.length };
-  for (const port of sentinelPorts) {
-    await retry(() => assertWatching(at(port), sentinelPassword, expected), { timeoutMs: 120_000 });
+  for (const sentinel of sentinelPorts.map(at)) {
+    const ready = async (): Promise<void> => {
+      await assertWatching(sentinel, sentinelPassword, expected);
+      await assertReplicating(await primaryOf(sentinel, sentinelPassword), password, expected.replicas);
+    };
+    await retry(ready, { timeoutMs: 120_000 });
   }
 }
 

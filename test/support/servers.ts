@@ -1,13 +1,13 @@
 /** Real servers for tests, started as the local target starts them but without Pulumi. */
 import { randomBytes } from "node:crypto";
-import { existsSync, mkdirSync, mkdtempSync, readFileSync, rmSync, writeFileSync } from "node:fs";
+import { existsSync, mkdirSync, mkdtempSync, readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { assertWhole } from "../../infra/cluster.ts";
 import { url } from "../../infra/environment.ts";
+import { removeServers } from "../../infra/local/groups.ts";
 import { withLock } from "../../infra/local/lock.ts";
 import { mysqlServer, type MysqlSpec } from "../../infra/local/mysql.ts";
 import { freePorts, LOOPBACK } from "../../infra/local/ports.ts";
-import { processesUnder, terminate } from "../../infra/local/processes.ts";
 import { rabbitmqServers, type RabbitmqSpec } from "../../infra/local/rabbitmq.ts";
 import { redisServers, type RedisSpec, startRedis } from "../../infra/local/redis.ts";
 import { start, startAll } from "../../infra/local/server.ts";
@@ -27,10 +27,7 @@ const at = (port: number) => ({ host: LOOPBACK, port });
 /** A new folder that goes, with every server in it, when the run ends. */
 export const scratchDir = (prefix = "scratch") => mkdtempSync(join(process.env.ONCEMQ_TEST_RUN!, `${prefix}-`));
 
-export async function removeWithServers(dir: string) {
-  await terminate(() => processesUnder(dir), "SIGKILL");
-  rmSync(dir, { recursive: true, force: true, maxRetries: 5 });
-}
+export const removeWithServers = removeServers;
 
 export interface BrokerOptions {
   nodes?: number;

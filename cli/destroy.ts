@@ -1,0 +1,25 @@
+import type { Command } from "commander";
+import { confirm } from "./confirm.ts";
+import { openStack, stackOption } from "./stack-option.ts";
+
+export function register(program: Command): void {
+  program
+    .command("destroy")
+    .summary("delete the stack, with its messages")
+    .description(
+      "Says how many messages would go, asks, and deletes the stack's resources. A local stack's data goes too.",
+    )
+    .addOption(stackOption)
+    .option("-y, --yes", "do not ask")
+    .action(async (options: { stack: string; yes?: boolean }) => {
+      const [{ exclusively }, { destroy }, { messagesAtStake }] = await Promise.all([
+        import("../operations/exclusive.ts"),
+        import("../operations/lifecycle.ts"),
+        import("../operations/status.ts"),
+      ]);
+      const stack = await openStack(options);
+      console.log(await messagesAtStake(stack));
+      if (!options.yes) await confirm(`Destroy stack "${stack.name}"?`);
+      await exclusively(stack, () => destroy(stack));
+    });
+}

@@ -1,0 +1,8 @@
+import { Option } from "commander";
+import type { Stack } from "../operations/stack.ts";
+
+export const stackOption = new Option("-s, --stack <name>", "the Pulumi stack").default("local");
+
+export async function openStack({ stack }: { stack: string }): Promise<Stack> {
+  return (await import("../operations/stack.ts")).Stack.open(stack);
+}

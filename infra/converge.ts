@@ -1,0 +1,37 @@
+import { isDeepStrictEqual } from "node:util";
+import type { dynamic } from "@pulumi/pulumi";
+
+/** How the engine marks a value that a preview does not know yet. */
+const UNKNOWN = "04da6b54-80e4-46f7-96ec-b56ff0331ba9";
+
+export function hasUnknown(value: unknown): boolean {
+  return JSON.stringify(value).includes(UNKNOWN);
+}
+
+interface Lifecycle<Spec, Result> {
+  /** Makes the world match `spec`, from whatever an earlier attempt left. */
+  apply(spec: Spec, previous: Result | undefined): Result | Promise<Result>;
+  /** Whether the world still matches an unchanged `spec`. */
+  holds?(spec: Spec): Promise<boolean>;
+  /** Why a change cannot be made, if it cannot. */
+  refuse?(before: Spec, after: Spec): string | undefined;
+  remove?(spec: Spec): Promise<void>;
+}
+
+/** A provider that never replaces its resource, and applies it again when the spec changed or no longer holds. */
+export function converge<Spec, Result>(
+  lifecycle: Lifecycle<Spec, Result>,
+): dynamic.ResourceProvider<{ spec: Spec }, { spec: Spec; result: Result }> {
+  return {
+    async diff(_id, { spec: before }, { spec }) {
+      if (hasUnknown(spec)) return { changes: true };
+      const reason = lifecycle.refuse?.(before, spec);
+      // Pulumi prints the stack of what a diff throws, and here it would only hide the message.
+      if (reason) throw Object.assign(new Error(reason), { stack: "" });
+      return { changes: !isDeepStrictEqual(before, spec) || (await lifecycle.holds?.(spec)) === false };
+    },
+    create: async ({ spec }) => ({ id: "oncemq", outs: { spec, result: await lifecycle.apply(spec, undefined) } }),
+    update: async (_id, { result }, { spec }) => ({ outs: { spec, result: await lifecycle.apply(spec, result) } }),
+    delete: async (_id, { spec }) => lifecycle.remove?.(spec),
+  };
+}

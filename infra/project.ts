@@ -1,0 +1,22 @@
+import { existsSync } from "node:fs";
+import { dirname, join } from "node:path";
+
+/** The nearest folder, from the working directory upwards, that has a Pulumi.yaml. */
+export function projectRoot(): string {
+  for (let dir = process.cwd(); ; dir = dirname(dir)) {
+    if (existsSync(join(dir, "Pulumi.yaml"))) return dir;
+    if (dir === dirname(dir)) {
+      throw new Error(`There is no Pulumi.yaml in ${process.cwd()} or above it. "oncemq init" starts a project.`);
+    }
+  }
+}
+
+/** Where a project keeps what belongs to this machine alone. */
+export function privatePath(...segments: string[]): string {
+  return join(projectRoot(), ".oncemq", ...segments);
+}
+
+/** The configuration, data and logs of a local stack's servers. */
+export function serversPath(stack: string, ...segments: string[]): string {
+  return privatePath("servers", stack, ...segments);
+}

@@ -1,0 +1,95 @@
+import * as pulumi from "@pulumi/pulumi";
+import { z } from "zod";
+import { topologyInput } from "../policies/input.ts";
+import type { Rule } from "../policies/rule.ts";
+import { settingsSchema } from "../policies/settings.ts";
+import { compile } from "../topology/compile.ts";
+import { appUser } from "../topology/names.ts";
+import { parseOrExplain } from "../topology/problems.ts";
+import type { Topology } from "../topology/schema.ts";
+import { enforce, failForUser } from "./enforce.ts";
+import { type Environment, environment } from "./environment.ts";
+import { manifest } from "./manifest.ts";
+import type { StackOutputs } from "./outputs.ts";
+import { stackPasswords } from "./secrets.ts";
+import { ownSettings, targetOf } from "./settings.ts";
+import type { Context, Target } from "./target.ts";
+import { BrokerTopology } from "./topology-component.ts";
+
+/** Loaded on demand: the Kubernetes SDK alone takes a second. */
+const TARGETS: Record<ReturnType<typeof targetOf>, () => Promise<{ target: Target }>> = {
+  local: () => import("./local/target.ts"),
+  kubernetes: () => import("./kubernetes/target.ts"),
+  existing: () => import("./existing/target.ts"),
+};
+
+const commonSettings = z.object({
+  rules: settingsSchema.prefault({}),
+  passwords: z
+    .record(z.string(), z.string().regex(/^[\w.+=-]{16,128}$/, "Must be 16 to 128 letters, digits or _ . + = -"))
+    .default({}),
+});
+
+/** The whole Pulumi program: the servers that the stack's settings ask for, and the topology on them. */
+export function stack(topology: Topology, { customRules }: { customRules?: Rule[] } = {}): () => Promise<Outputs> {
+  return () => deploy(topology, customRules).catch(failForUser);
+}
+
+type Outputs = { [Name in keyof StackOutputs]: pulumi.Input<StackOutputs[Name]> };
+
+async function deploy(topology: Topology, customRules: Rule[] | undefined): Promise<Outputs> {
+  const { target: targetName, rules, passwords: overrides, ...settings } = ownSettings(pulumi.runtime.allConfig());
+  const common = parseOrExplain(commonSettings, { rules, passwords: overrides }, "stack settings");
+  const { target } = await TARGETS[targetOf(pulumi.getStack(), targetName)]();
+  const plan = await target(settings, topology);
+  const ruleSettings = { ...common.rules, custom: customRules };
+  // The component checks the topology too, but by then the servers are on their way.
+  enforce(topologyInput(topology, plan.broker, plan.stack), ruleSettings, { warnAbout: "stack" });
+
+  const apps = Object.keys(topology.apps);
+  const passwords = stackPasswords(common.passwords, apps);
+  const plugin = plan.broker.plugin === "none" ? undefined : plan.broker.plugin;
+  const { vhost } = topology;
+
+  const environmentOf: Context["environmentOf"] = (input, app) => {
+    const servers = pulumi.output(input);
+    const told = manifest(topology, plugin, app);
+    if (app === undefined) {
+      return servers.apply(({ rabbitmq, redis, mysql }): Environment => ({
+        ...environment({ rabbitmq: { ...rabbitmq, vhost }, redis, mysql, manifest: told }),
+        RABBITMQ_MANAGEMENT_URL: rabbitmq.managementUrl,
+      }));
+    }
+    const own = pulumi.all([servers, passwords(`rabbitmq.${app}`), passwords(`mysql.${app}`)]);
+    return own.apply(([{ rabbitmq, redis, mysql }, rabbitmqPassword, mysqlPassword]) =>
+      environment({
+        rabbitmq: { ...rabbitmq, vhost, login: { user: appUser(vhost, app), password: rabbitmqPassword } },
+        redis,
+        mysql: mysql && { ...mysql, database: app, login: { user: app, password: mysqlPassword } },
+        manifest: told,
+      }),
+    );
+  };
+
+  const declare: Context["declare"] = (connection, { keepVhost, ...opts } = {}) =>
+    new BrokerTopology(
+      "topology",
+      {
+        topology,
+        connection,
+        keepVhost,
+        broker: plan.broker,
+        rules: ruleSettings,
+        passwords: Object.fromEntries(apps.map((app) => [app, passwords(`rabbitmq.${app}`)])),
+      },
+      opts,
+    );
+
+  const { servers } = plan.create({ passwords, declare, environmentOf });
+  return {
+    environment: pulumi.secret(environmentOf(servers)),
+    apps: pulumi.secret(Object.fromEntries(apps.map((app) => [app, environmentOf(servers, app)]))),
+    servers: pulumi.secret(servers),
+    objects: JSON.stringify(compile(topology)),
+  };
+}

@@ -1,0 +1,55 @@
+import { existsSync, readdirSync } from "node:fs";
+import { join, relative } from "node:path";
+import { removeServers } from "../infra/local/groups.ts";
+import { processesUnder, runningPid, terminate } from "../infra/local/processes.ts";
+import { stop } from "../infra/local/server.ts";
+import { packagePath } from "../infra/package.ts";
+import { projectRoot, serversPath } from "../infra/project.ts";
+import type { Stack } from "./stack.ts";
+import { progress } from "./terminal.ts";
+
+const UNATTENDED = ["--yes", "--suppress-outputs", "--suppress-permalink=true"];
+
+/** Brings the stack in line with the program. The preview comes first, as only it lets the policy pack block anything. */
+export async function up(stack: Stack, { refresh = false } = {}): Promise<void> {
+  await stack.pulumi(["stack", "select", "--create"]);
+  progress(`Running Pulumi on stack "${stack.name}": a preview under the policy pack, then the update`);
+  const pack = relative(projectRoot(), packagePath("policies"));
+  await stack.pulumi(["up", ...UNATTENDED, "--policy-pack", pack, ...(refresh ? ["--refresh"] : [])], { show: true });
+}
+
+export async function destroy(stack: Stack): Promise<void> {
+  await stack.pulumi(["stack", "select", "--create"]);
+  progress(`Destroying stack "${stack.name}"`);
+  await stack.pulumi(["destroy", ...UNATTENDED, "--skip-preview"], { show: true });
+  // An interrupted `up` may have started servers that never reached the state.
+  if (stack.target === "local") await removeServers(serversPath(stack.name));
+}
+
+/** Stops a local stack's servers cleanly, and keeps their data. */
+export async function down(stack: string): Promise<void> {
+  const servers = localServers(stack).filter(({ pid }) => pid !== undefined);
+  // Sentinels go first, so that stopping the primary is no failover.
+  const sentinels = servers.filter(({ name }) => name.startsWith("sentinel"));
+  for (const batch of [sentinels, servers.filter((server) => !sentinels.includes(server))]) {
+    if (batch.length > 0) progress(`Stopping ${batch.map(({ name }) => name).join(", ")}`);
+    await Promise.all(batch.map((server) => stop(server)));
+  }
+  await terminate(() => processesUnder(serversPath(stack)));
+}
+
+/** The servers that have a folder in a local stack, with the process id of those that run. */
+export function localServers(stack: string): { name: string; dir: string; pid: number | undefined }[] {
+  const folders = (parent: string): string[] =>
+    existsSync(parent)
+      ? readdirSync(parent, { withFileTypes: true })
+          .filter((entry) => entry.isDirectory())
+          .map(({ name }) => name)
+      : [];
+  return folders(serversPath(stack)).flatMap((group) =>
+    folders(serversPath(stack, group)).map((name) => {
+      const dir = join(serversPath(stack, group), name);
+      return { name, dir, pid: runningPid(dir) };
+    }),
+  );
+}

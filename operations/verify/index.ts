@@ -1,0 +1,103 @@
+import type { RowDataPacket } from "mysql2/promise";
+import { assertWhole } from "../../infra/cluster.ts";
+import { drift } from "../../infra/drift.ts";
+import type { Address, Environment } from "../../infra/environment.ts";
+import { liveObjects } from "../../infra/live.ts";
+import { declaredObjects, type StackOutputs } from "../../infra/outputs.ts";
+import { assertReplicating, assertWatching, primaryOf } from "../../infra/redis-group.ts";
+import type { Servers } from "../../infra/target.ts";
+import { type BrokerObjects, DEDUPLICATION } from "../../topology/broker-objects.ts";
+import { managementOf, withMysql } from "../clients.ts";
+import { verifyDedupExchange, verifyDedupQueue } from "./deduplication.ts";
+
+export interface Verdict {
+  check: string;
+  passed: boolean;
+  /** What was seen, or what is wrong. */
+  detail: string;
+}
+
+/** Tries every promise that the servers make. One failure does not keep the other checks from running. */
+export function verify(outputs: StackOutputs): Promise<Verdict[]> {
+  const { environment, servers, apps } = outputs;
+  const objects = declaredObjects(outputs);
+  // A broker of someone else's need not have a plugin when the topology asks for none.
+  const deduplicates = JSON.stringify(objects).includes(DEDUPLICATION) || !servers.description.startsWith("existing");
+  const { redis } = servers;
+  const checks: Record<string, (() => Promise<string>) | false | undefined> = {
+    "RabbitMQ cluster": async () => {
+      await assertWhole(managementOf(environment), servers.rabbitmq.nodes.length);
+      return `${servers.rabbitmq.nodes.length} nodes run`;
+    },
+    "Dedup queue": deduplicates && (() => verifyDedupQueue(environment)),
+    "Dedup exchange": deduplicates && (() => verifyDedupExchange(environment)),
+    Topology: () => verifyTopology(environment, objects),
+    "Redis Sentinel": redis && (() => verifySentinels(redis)),
+    "Redis replication": redis && (() => verifyReplication(redis)),
+    MySQL: servers.mysql && (() => verifyMysql(environment, apps)),
+  };
+  const verdicts = Object.entries(checks).flatMap(([check, run]) =>
+    run
+      ? run().then(
+          (detail) => ({ check, passed: true, detail }),
+          (error: Error) => ({ check, passed: false, detail: error.message }),
+        )
+      : [],
+  );
+  return Promise.all(verdicts);
+}
+
+async function verifyTopology(environment: Environment, objects: BrokerObjects): Promise<string> {
+  const live = await liveObjects(managementOf(environment), objects.vhosts[0]?.name ?? "/");
+  const problems = drift(objects, live).filter(({ state }) => state !== "extra");
+  if (problems.length > 0) throw new Error(problems.map(({ message }) => message).join(" "));
+  return `${objects.queues.length} queues, ${objects.exchanges.length} exchanges and ${objects.bindings.length} bindings are as declared`;
+}
+
+async function verifySentinels({
+  sentinels,
+  sentinelPassword,
+  replicas = 0,
+}: NonNullable<Servers["redis"]>): Promise<string> {
+  const primaries = new Set<string>();
+  for (const sentinel of sentinels) {
+    await assertWatching(sentinel, sentinelPassword, { replicas, sentinels: sentinels.length });
+    const { host, port } = await primaryOf(sentinel, sentinelPassword);
+    primaries.add(`${host}:${port}`);
+  }
+  if (primaries.size > 1) throw new Error(`The Sentinels name different primaries: ${[...primaries].join(", ")}.`);
+  return `${sentinels.length} Sentinels have a quorum and agree on ${[...primaries].join()}`;
+}
+
+async function verifyReplication({
+  sentinels,
+  sentinelPassword,
+  password,
+  replicas = 0,
+}: NonNullable<Servers["redis"]>): Promise<string> {
+  await assertReplicating(await primaryOf(sentinels[0] as Address, sentinelPassword), password, replicas);
+  return `${replicas} replicas are online, with an append-only file and no eviction`;
+}
+
+async function verifyMysql(administrator: Environment, apps: Record<string, Environment>): Promise<string> {
+  const version = await withMysql(administrator, async (connection) => {
+    const [[row]] = await connection.query<RowDataPacket[]>(
+      "SELECT VERSION() AS version, @@innodb_flush_log_at_trx_commit AS flush",
+    );
+    if (row?.flush !== 1)
+      throw new Error(
+        "innodb_flush_log_at_trx_commit is not 1, so a crash can lose a commit whose message was acknowledged.",
+      );
+    return row.version as string;
+  });
+  for (const [app, environment] of Object.entries(apps)) {
+    await withMysql(environment, async (connection) => {
+      await connection.beginTransaction();
+      await connection.query("INSERT INTO oncemq_inbox (id) VALUES (RANDOM_BYTES(32))");
+      await connection.rollback();
+    }).catch((cause: Error) => {
+      throw new Error(`The app "${app}" cannot write to its inbox: ${cause.message}`, { cause });
+    });
+  }
+  return `${version}; ${Object.keys(apps).length} apps can write to their inbox`;
+}
