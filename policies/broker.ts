@@ -1,14 +1,160 @@
-import type { BrokerObjects } from "../topology/broker-objects.ts";
+import {
+  type Binding,
+  type BrokerObjects,
+  DEDUPLICATION,
+  type Exchange,
+  type Policy,
+  PREDECLARED_EXCHANGES,
+  type Queue,
+} from "../topology/broker-objects.ts";
+import { parkedQueue, retryExchange } from "../topology/names.ts";
+import { cached, groupBy, scoped } from "./collections.ts";
 import type { BrokerDescription, CheckInput } from "./input.ts";
+import { PolicyIndex, unsupportedKeys } from "./policy-index.ts";
+import { UnknownValue } from "./unknown.ts";
 
-/** What a rule can ask about the objects around the one that it judges. */
+/** Where an argument and a policy both give one of these, the lower wins. A negative delivery limit means none. */
+const LIMITS = ["expires", "message-ttl", "max-length", "max-length-bytes", "delivery-limit"];
+
+/** What a rule can ask about the objects around the one that it judges. No answer scans all of them. */
 export class Broker {
   readonly objects: BrokerObjects;
   readonly description: BrokerDescription;
+  readonly #exchanges: Map<string, Exchange>;
+  readonly #queues: Map<string, Queue>;
+  readonly #defaultTypes: Map<string, string | undefined>;
+  readonly #bindingsFrom: Map<string, Binding[]>;
+  readonly #bindingsTo: Map<string, Binding[]>;
+  readonly #policies: PolicyIndex;
+  readonly #operatorPolicies: PolicyIndex;
+  readonly #applied = new Map<Queue | Exchange, (Policy | undefined)[]>();
+  readonly #derived = new Map<unknown, unknown>();
 
   constructor(readonly input: CheckInput) {
-    const empty = { vhosts: [], exchanges: [], queues: [], bindings: [], policies: [], permissions: [] };
-    this.objects = { ...empty, ...input.objects };
+    const { vhosts = [], exchanges = [], queues = [], bindings = [], policies = [], permissions = [] } = input.objects;
+    this.objects = { vhosts, exchanges, queues, bindings, policies, permissions };
     this.description = input.broker ?? {};
+    this.#exchanges = new Map(exchanges.map((each) => [scoped(each.vhost, each.name), each]));
+    this.#queues = new Map(queues.map((each) => [scoped(each.vhost, each.name), each]));
+    this.#defaultTypes = new Map(vhosts.map((each) => [each.name, each.default_queue_type]));
+    this.#bindingsFrom = groupBy(bindings, ({ vhost, source }) => scoped(vhost, source));
+    this.#bindingsTo = groupBy(
+      bindings.filter(({ destination_type }) => destination_type === "queue"),
+      ({ vhost, destination }) => scoped(vhost, destination),
+    );
+    this.#policies = new PolicyIndex(policies);
+    this.#operatorPolicies = new PolicyIndex(input.operatorPolicies ?? []);
+  }
+
+  /** Includes the exchanges that every vhost has. */
+  exchange(vhost: string, name: string): Exchange | undefined {
+    const declared = this.#exchanges.get(scoped(vhost, name));
+    const type = name === "" ? "direct" : PREDECLARED_EXCHANGES.get(name);
+    return declared ?? (type ? { vhost, name, type, durable: true, auto_delete: false, arguments: {} } : undefined);
+  }
+
+  queue(vhost: string, name: string): Queue | undefined {
+    return this.#queues.get(scoped(vhost, name));
+  }
+
+  bindingsFrom({ vhost, name }: Exchange): Binding[] {
+    return this.#bindingsFrom.get(scoped(vhost, name)) ?? [];
+  }
+
+  bindingsTo({ vhost, name }: Queue): Binding[] {
+    return this.#bindingsTo.get(scoped(vhost, name)) ?? [];
+  }
+
+  /** Call it before concluding from an absence: where a preview hides objects, the rule counts as unchecked. */
+  requireAll(...sections: (keyof BrokerObjects)[]): void {
+    const open = sections.find((section) => this.input.incomplete?.includes(section));
+    if (open) throw new UnknownValue(`all the ${open}`);
+  }
+
+  /** The type that the queue gets: its own, or else its vhost's default where the queue's flags allow that. */
+  queueType(queue: Queue): string {
+    const own = queue.arguments["x-queue-type"];
+    if (typeof own === "string") return own;
+    if (!queue.durable || queue.auto_delete) return "classic";
+    if (!this.#defaultTypes.has(queue.vhost)) this.requireAll("vhosts");
+    const fallback = this.#defaultTypes.get(queue.vhost);
+    return fallback === "quorum" || fallback === "stream" ? fallback : "classic";
+  }
+
+  /** The policies whose pattern and `apply-to` fit, highest priority first, whether or not the type supports them. */
+  matchingPolicies(object: Queue | Exchange): Policy[] {
+    this.requireAll("policies");
+    return this.#policies.matching(object.vhost, object.name, this.#target(object));
+  }
+
+  /** The one policy in force on an object, and then its operator policy, where it has them. */
+  policies(object: Queue | Exchange): Policy[] {
+    return this.#inForce(object).filter((policy) => policy !== undefined);
+  }
+
+  /** The value in force for a queue's setting, named as in a policy: "message-ttl" for `x-message-ttl`. */
+  setting(queue: Queue, key: string): unknown {
+    const own = queue.arguments[`x-${key}`];
+    const isLimit = LIMITS.includes(key);
+    const policyWins = key === "overflow" && this.queueType(queue) === "quorum";
+    if (own !== undefined && !isLimit && !policyWins) return own;
+
+    const [policy, operator] = this.#inForce(queue).map((each) => each?.definition[key]);
+    if (!isLimit) return operator ?? policy ?? own;
+    const limits = [own, policy, operator].filter((value) => typeof value === "number");
+    const positive = limits.filter((limit) => limit >= 0);
+    return positive.length > 0 ? Math.min(...positive) : (own ?? policy ?? operator);
+  }
+
+  alternateExchange(exchange: Exchange): string | undefined {
+    const name =
+      exchange.arguments["alternate-exchange"] ?? this.#inForce(exchange)[0]?.definition["alternate-exchange"];
+    return typeof name === "string" ? name : undefined;
+  }
+
+  /** Whether the queue's argument or policy asks for deduplication. The community plugin takes all but `false` for yes. */
+  asksToDeduplicate(queue: Queue): boolean {
+    const value = queue.arguments[DEDUPLICATION] ?? this.#inForce(queue)[0]?.definition[DEDUPLICATION];
+    return value !== undefined && value !== false;
+  }
+
+  deduplicates(queue: Queue): boolean {
+    return this.asksToDeduplicate(queue) && this.queueType(queue) === "classic";
+  }
+
+  /** Whether the queue has the companions that a topology gives it, so that the kit's precautions can be assumed. */
+  isCompiled({ vhost, name }: Queue): boolean {
+    return Boolean(this.exchange(vhost, retryExchange(name)) && this.queue(vhost, parkedQueue(name)));
+  }
+
+  /** True unless the input names another plugin. */
+  get mayRunCommunityPlugin(): boolean {
+    return (this.description.plugin ?? "community") === "community";
+  }
+
+  /** Undefined when the version is not known. */
+  isAtLeast(major: number, minor = 0): boolean | undefined {
+    const [actualMajor, actualMinor = 0] = this.description.version?.match(/\d+/g)?.map(Number) ?? [];
+    if (actualMajor === undefined) return undefined;
+    return actualMajor === major ? actualMinor >= minor : actualMajor > major;
+  }
+
+  /** Runs `derive` once a check, for a rule that needs an index of its own. */
+  once<T>(derive: (broker: Broker) => T): T {
+    return cached(this.#derived, derive, () => derive(this)) as T;
+  }
+
+  #target(object: Queue | Exchange): string {
+    return "type" in object ? "exchange" : this.queueType(object);
+  }
+
+  #inForce(object: Queue | Exchange): (Policy | undefined)[] {
+    this.requireAll("policies");
+    return cached(this.#applied, object, () => {
+      const target = this.#target(object);
+      return [this.#policies, this.#operatorPolicies].map((index) =>
+        index.matching(object.vhost, object.name, target).find((each) => unsupportedKeys(each, target).length === 0),
+      );
+    });
   }
 }

@@ -1,7 +1,9 @@
 import type { Arguments } from "../topology/broker-objects.ts";
 
 /** Thrown at a rule that reads what a preview cannot tell yet. Its message is the value's name. */
-export class UnknownValue extends Error {}
+export class UnknownValue extends Error {
+  override readonly name = "UnknownValue";
+}
 
 /** Makes a property unreadable, so that no rule can mistake it for absent or sound. */
 export function markUnknown(object: object, key: string): void {

@@ -1,0 +1,4 @@
+import { PolicyPack } from "@pulumi/policy";
+import { crossGuardPolicies } from "./policies.ts";
+
+new PolicyPack("oncemq", { policies: crossGuardPolicies() });
