@@ -16,6 +16,8 @@ export interface ExchangeInfo {
   /** The type on the broker, which is `x-message-deduplication` for a dedup exchange. */
   type: string;
   alternateExchange?: string;
+  /** How long a dedup exchange remembers a key. */
+  windowMs?: number;
   bindings: { to: "queue" | "exchange"; name: string; key: string; arguments?: Record<string, unknown> }[];
 }
 

@@ -27,7 +27,8 @@ export function manifest(topology: Topology, plugin: Manifest["plugin"], app?: s
         key: binding.routing_key,
         ...(Object.keys(binding.arguments).length > 0 && { arguments: binding.arguments }),
       }));
-    exchanges.set(name, { type: exchange.type, alternateExchange, bindings });
+    const windowMs = Number(exchange.arguments["x-cache-ttl"]) || undefined;
+    exchanges.set(name, { type: exchange.type, alternateExchange, windowMs, bindings });
     if (alternateExchange) reached.exchange.add(alternateExchange);
     for (const binding of bindings) reached[binding.to].add(binding.name);
   }

@@ -1,0 +1,97 @@
+import { unescape } from "node:querystring";
+import amqplib, { type ChannelModel, type Options } from "amqplib";
+import { describe } from "../errors.ts";
+import type { Reporter } from "../events.ts";
+import { hostOf, serverUrl, type Tls } from "../settings.ts";
+import { endsWithin } from "../timing.ts";
+
+/** All that the kit asks of a connection. While it is down, these wait for the next one. */
+export type Channels = Pick<ChannelModel, "createChannel" | "createConfirmChannel">;
+
+export interface Link {
+  channels: Channels;
+  /** Connected, and not blocked by a broker alarm. */
+  readonly up: boolean;
+  close(): Promise<void>;
+}
+
+/** A silent node is given up after two or three of these. */
+const HEARTBEAT_SECONDS = 10;
+const CONNECT_TIMEOUT_MS = 10_000;
+const CLOSE_TIMEOUT_MS = 5000;
+
+export function parseNode(text: string): Options.Connect {
+  const url = serverUrl("Each of AMQP_URLS", text, ["amqp", "amqps"]);
+  return {
+    heartbeat: HEARTBEAT_SECONDS,
+    ...Object.fromEntries(url.searchParams),
+    protocol: url.protocol.slice(0, -1),
+    hostname: hostOf(url),
+    port: Number(url.port) || undefined,
+    username: unescape(url.username) || undefined,
+    password: unescape(url.password) || undefined,
+    // amqplib decodes this one itself.
+    vhost: url.pathname.slice(1) || "%2F",
+  };
+}
+
+/** Opens a connection that moves on to the cluster's next node whenever it fails. */
+export async function openLink(nodes: Options.Connect[], tls: Tls, purpose: string, reporter: Reporter): Promise<Link> {
+  // amqplib's recovery knows one address, but reads it anew for each attempt.
+  let index = Math.floor(Math.random() * nodes.length);
+  const target = { ...nodes[index] };
+  const sockets = new AbortController();
+  const socketOptions = {
+    ...tls,
+    signal: sockets.signal,
+    noDelay: true,
+    timeout: CONNECT_TIMEOUT_MS,
+    clientProperties: { connection_name: `oncemq ${purpose}` },
+  };
+  const model = await amqplib.connect(target, {
+    ...socketOptions,
+    recovery: { initialDelay: 100, maxDelay: 2000, initialMaxRetries: 2 * nodes.length - 1, waitForConnect: false },
+  });
+
+  let up = false;
+  let started = false;
+  const down = (what: string) => (cause: unknown) => {
+    up = false;
+    if (started) reporter.problem(what, cause);
+  };
+  model.on("reconnect-scheduled", () => Object.assign(target, nodes[++index % nodes.length]));
+  model.on("connect", () => (up = started = true));
+  model.on("unblocked", () => (up = true));
+  model.on("blocked", down("RabbitMQ is blocking publishers"));
+  model.on("disconnect", down(`The ${purpose}'s connection to RabbitMQ was lost`));
+  model.on("connect-failed", down(`The ${purpose} cannot reconnect to RabbitMQ`));
+  model.on("error", () => undefined); // "disconnect" follows, with the same error.
+
+  try {
+    await model.waitForConnect();
+  } catch (cause) {
+    const addresses = nodes.map(({ hostname, port }) => (port ? `${hostname}:${port}` : hostname)).join(", ");
+    throw new Error(`Cannot connect to RabbitMQ at ${addresses}: ${describe(cause)}`, { cause });
+  }
+  return {
+    channels: model,
+    get up() {
+      return up;
+    },
+    async close() {
+      up = started = false;
+      await endsWithin(CLOSE_TIMEOUT_MS, model.close());
+      sockets.abort(); // A frozen or blocking broker never closes its end, which would keep the process alive.
+    },
+  };
+}
+
+/** Wraps a connection of the caller's, whose lifetime and state stay the caller's business. */
+export function borrowLink(channels: Channels): Link {
+  return { channels, up: true, close: () => Promise.resolve() };
+}
+
+/** Closes a channel that may be closed already, or whose broker may not answer. */
+export async function closeChannel(channel: { close(): Promise<void> }): Promise<void> {
+  await endsWithin(CLOSE_TIMEOUT_MS, channel.close());
+}

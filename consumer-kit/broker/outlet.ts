@@ -1,0 +1,147 @@
+import type { ConfirmChannel, Message, Options } from "amqplib";
+import { BROKER_KEY_HEADER } from "../copies.ts";
+import { toError } from "../errors.ts";
+import { type Channels, closeChannel } from "./link.ts";
+
+/** What the broker said to one send. */
+export type Answer =
+  | { kind: "acked" | "returned" | "nacked" }
+  /** The channel went before the confirm, so the message may or may not be stored. */
+  | { kind: "lost"; error?: Error }
+  /** The broker closed the channel over this send or a neighbour, or it cannot be encoded. Repeating will not help. */
+  | { kind: "failed"; error: Error };
+
+export interface Outgoing {
+  exchange: string;
+  routingKey: string;
+  content: Buffer;
+  options: Options.Publish & { headers?: Record<string, unknown> };
+}
+
+interface Send {
+  message: Outgoing;
+  answer: (answer: Answer) => void;
+  returned: boolean;
+}
+
+interface Open {
+  channel: ConfirmChannel;
+  unconfirmed: Set<Send>;
+  /** Set once the channel has closed. */
+  ended?: Answer;
+}
+
+const ACKED: Answer = { kind: "acked" };
+const RETURNED: Answer = { kind: "returned" };
+const NACKED: Answer = { kind: "nacked" };
+
+/** A confirm channel that reopens on demand, keeps a window of unconfirmed sends, and gives each send one answer. */
+export class Outlet {
+  readonly #channels: Channels;
+  readonly #window: number;
+  readonly #waiting = new Map<Outgoing, Send>();
+  #open: Open | undefined;
+  #opening = false;
+  #closed = false;
+
+  constructor(channels: Channels, window: number) {
+    this.#channels = channels;
+    this.#window = window;
+  }
+
+  send(message: Outgoing): Promise<Answer> {
+    return new Promise((answer) => {
+      const send = { message, answer, returned: false };
+      if (this.#closed) return answer({ kind: "lost" });
+      if (this.#open && this.#waiting.size === 0 && this.#open.unconfirmed.size < this.#window) {
+        return this.#write(this.#open, send);
+      }
+      this.#waiting.set(message, send);
+      if (!this.#open && !this.#opening) void this.#reopen();
+    });
+  }
+
+  /** Forgets a send that has not been written yet. */
+  withdraw(message: Outgoing): void {
+    this.#waiting.get(message)?.answer({ kind: "lost" });
+    this.#waiting.delete(message);
+  }
+
+  async close(): Promise<void> {
+    this.#closed = true;
+    this.#dropWaiting();
+    const open = this.#open;
+    if (!open) return;
+    for (const send of open.unconfirmed) send.answer({ kind: "lost" });
+    await closeChannel(open.channel);
+  }
+
+  async #reopen(): Promise<void> {
+    this.#opening = true;
+    try {
+      const channel = await this.#channels.createConfirmChannel();
+      if (this.#closed) return await closeChannel(channel);
+      this.#open = this.#watch(channel);
+      this.#writeWaiting();
+    } catch (error) {
+      this.#dropWaiting(toError(error));
+    } finally {
+      this.#opening = false;
+    }
+  }
+
+  #watch(channel: ConfirmChannel): Open {
+    const open: Open = { channel, unconfirmed: new Set() };
+    channel.on("return", (returned) => {
+      // A return names no publish. The publisher never has two sends of one broker key in flight, so only sends
+      // without a key can look alike, and for those a wrong "returned" costs a duplicate, never a loss.
+      for (const send of open.unconfirmed) send.returned ||= looksLike(send.message, returned);
+    });
+    channel.on("error", (error) => (open.ended = { kind: "failed", error }));
+    // Ahead of amqplib's own listener, which reports a closed channel to each callback just as it reports a nack.
+    channel.prependListener("close", () => {
+      open.ended ??= { kind: "lost" };
+      this.#open = undefined;
+      if (this.#waiting.size > 0) setImmediate(() => !this.#open && !this.#opening && void this.#reopen());
+    });
+    return open;
+  }
+
+  #write(open: Open, send: Send): void {
+    const { exchange, routingKey, content, options } = send.message;
+    try {
+      open.channel.publish(exchange, routingKey, content, options, (error) => {
+        open.unconfirmed.delete(send);
+        send.answer(error ? (open.ended ?? NACKED) : send.returned ? RETURNED : ACKED);
+        if (this.#waiting.size > 0) this.#writeWaiting();
+      });
+      open.unconfirmed.add(send);
+    } catch (thrown) {
+      const error = toError(thrown);
+      send.answer({ kind: error.name === "IllegalOperationError" ? "lost" : "failed", error });
+    }
+  }
+
+  #writeWaiting(): void {
+    for (const send of this.#waiting.values()) {
+      if (!this.#open || this.#open.unconfirmed.size >= this.#window) return;
+      this.#waiting.delete(send.message);
+      this.#write(this.#open, send);
+    }
+  }
+
+  #dropWaiting(error?: Error): void {
+    for (const send of this.#waiting.values()) send.answer({ kind: "lost", error });
+    this.#waiting.clear();
+  }
+}
+
+function looksLike({ exchange, routingKey, content, options }: Outgoing, returned: Message): boolean {
+  return (
+    options.messageId === returned.properties.messageId &&
+    options.headers?.[BROKER_KEY_HEADER] === returned.properties.headers?.[BROKER_KEY_HEADER] &&
+    exchange === returned.fields.exchange &&
+    routingKey === returned.fields.routingKey &&
+    content.equals(returned.content)
+  );
+}

@@ -1,0 +1,90 @@
+import type { Channel, ConsumeMessage, Message } from "amqplib";
+import { type Channels, closeChannel } from "../broker/link.ts";
+
+export interface SubscriptionEvents {
+  delivery(delivery: ConsumeMessage, from: Subscription): void;
+  /** The channel closed or the broker cancelled the consumer. Called once, and not after `close()`. */
+  ended(cause: Error): void;
+}
+
+/** One channel's consumer. Delivery tags mean nothing on another channel, so it settles its own deliveries or none. */
+export class Subscription {
+  readonly #channel: Channel;
+  /** In the order of delivery, which is that of the tags. */
+  readonly #unfinished = new Set<Message>();
+  #finished: Message[] = [];
+  #tag: string | undefined;
+  /** False once the broker has taken back whatever was not acknowledged. */
+  live = true;
+
+  private constructor(channel: Channel) {
+    this.#channel = channel;
+  }
+
+  static async open(
+    channels: Channels,
+    queue: string,
+    prefetch: number,
+    events: SubscriptionEvents,
+  ): Promise<Subscription> {
+    const channel = await channels.createChannel();
+    const subscription = new Subscription(channel);
+    let cause = new Error("its channel closed");
+    const end = (): void => {
+      if (!subscription.live) return;
+      subscription.live = false;
+      if (subscription.#tag !== undefined) events.ended(cause);
+    };
+    channel.on("error", (error) => (cause = error)).on("close", end);
+
+    await channel.prefetch(prefetch);
+    const { consumerTag } = await channel.consume(queue, (delivery) => {
+      if (delivery) {
+        subscription.#unfinished.add(delivery);
+        return events.delivery(delivery, subscription);
+      }
+      cause = new Error("the broker cancelled it, as when the queue is deleted or its node is down");
+      end();
+      void closeChannel(channel);
+    });
+    if (!subscription.live) throw cause;
+    subscription.#tag = consumerTag;
+    return subscription;
+  }
+
+  /** Acknowledges a delivery, together with the others that finish before the event loop turns. */
+  ack(delivery: Message): void {
+    if (this.#unfinished.delete(delivery) && this.#finished.push(delivery) === 1) process.nextTick(this.#flush);
+  }
+
+  /** Stops deliveries. Those already made can still be acknowledged. */
+  cancel(): void {
+    if (this.live && this.#tag !== undefined) this.#channel.cancel(this.#tag).catch(() => undefined);
+  }
+
+  async close(): Promise<void> {
+    if (!this.live) return;
+    this.#flush();
+    this.live = false;
+    await closeChannel(this.#channel);
+  }
+
+  /** One `multiple` ack covers all that finished ahead of the oldest running delivery. The rest do not wait for it. */
+  readonly #flush = (): void => {
+    const finished = this.#finished;
+    this.#finished = [];
+    if (!this.live) return;
+    const oldest = this.#unfinished.values().next().value?.fields.deliveryTag ?? Infinity;
+    let lastOfRun: Message | undefined;
+    try {
+      for (const delivery of finished) {
+        const tag = delivery.fields.deliveryTag;
+        if (tag > oldest) this.#channel.ack(delivery);
+        else if (!lastOfRun || tag > lastOfRun.fields.deliveryTag) lastOfRun = delivery;
+      }
+      if (lastOfRun) this.#channel.ack(lastOfRun, true);
+    } catch {
+      // The channel is closing, so the broker delivers these again.
+    }
+  };
+}

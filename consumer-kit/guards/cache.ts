@@ -1,0 +1,49 @@
+import { LRUCache } from "lru-cache";
+import { MAX_RETENTION_MS, whole } from "../limits.ts";
+import type { Unchecked } from "../message.ts";
+import { inboxId } from "../records.ts";
+import { type Guard, type Job, repeatOf, tookEffect } from "./guard.ts";
+
+export interface CacheOptions {
+  /** The least recently seen keys are forgotten past this. Default: 10,000. */
+  maxKeys?: number;
+  /** A key that was deleted from Redis or the inbox is still stopped here for this long. Default: 60,000. */
+  retentionMs?: number;
+}
+
+const LAYER = "cache";
+
+/** Remembers completed keys in this process. Another process, or this one after a restart, runs them again. */
+export function cache(options: CacheOptions = {}): Guard<object, Unchecked, "at-least-once"> {
+  const max = whole("maxKeys", options.maxKeys ?? 10_000);
+  const ttl = whole("retentionMs", options.retentionMs ?? 60_000, 1, MAX_RETENTION_MS);
+  // Long keys are hashed, so that `maxKeys` bounds memory. The others are too short to be mistaken for a hash.
+  const idOf = ({ key }: Job): string => (key.length < 64 ? key : inboxId(LAYER, key));
+  return {
+    assurance: "at-least-once",
+    open() {
+      const completed = new LRUCache<string, string>({ max, ttl });
+      const running = new Set<string>();
+      return async (jobs, next) => {
+        const fresh = new Map<Job, string>();
+        for (const job of jobs) {
+          const id = idOf(job);
+          const recorded = completed.get(id);
+          if (recorded !== undefined) job.verdict = repeatOf(job, recorded, LAYER);
+          else if (running.has(id)) job.verdict = { status: "busy", layer: LAYER };
+          else {
+            running.add(id);
+            fresh.set(job, id);
+          }
+        }
+        if (fresh.size === 0) return;
+        try {
+          await next([...fresh.keys()], {});
+          for (const [job, id] of fresh) if (tookEffect(job)) completed.set(id, job.payloadHash ?? "");
+        } finally {
+          for (const id of fresh.values()) running.delete(id);
+        }
+      };
+    },
+  };
+}

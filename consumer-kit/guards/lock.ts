@@ -1,0 +1,59 @@
+import { type KeyOf, readKey } from "../keys.ts";
+import { whole } from "../limits.ts";
+import type { Unchecked } from "../message.ts";
+import { lockKey } from "../records.ts";
+import { Leases } from "../stores/leases.ts";
+import { RedisScript } from "../stores/redis-script.ts";
+import { backoffMs, pause } from "../timing.ts";
+import type { Guard, Job } from "./guard.ts";
+import { type LeaseOptions, scriptSettings } from "./redis.ts";
+
+export interface LockOptions<Body> extends LeaseOptions {
+  /** What the message is about, such as an order's id. */
+  entity: KeyOf<Body>;
+  /** Consumers that give one name exclude each other. Default: the consumer's own. */
+  name?: string;
+  /** How long to wait for the lock before giving way to other messages. It is then tried again. Default: 5,000. */
+  waitMs?: number;
+}
+
+const LAYER = "lock";
+
+/**
+ * Runs one message at a time for each entity, across processes. It stops no duplicates and keeps no order. A paused
+ * holder can outlive its lease: pass `fence`, which rises with each holder, to whatever must refuse the older one.
+ */
+export function lock<Body = Unchecked>(options: LockOptions<Body>): Guard<{ fence: number }, Body, "at-least-once"> {
+  const settings = scriptSettings(options);
+  const waitMs = whole("waitMs", options.waitMs ?? 5000, 0);
+  return {
+    assurance: "at-least-once",
+    keyless: true,
+    single: true,
+    async open(host) {
+      const script = new RedisScript(options.client ?? (await host.redis()), settings);
+      const leases = new Leases(script, settings.leaseMs, host, (job) => job.loseLease(LAYER));
+      return async (jobs, next) => {
+        const [job] = jobs as [Job<Body>];
+        const key = lockKey(options.name ?? host.consumer, readKey(job.message, options.entity, "lock's entity"));
+        const deadline = performance.now() + waitMs;
+        for (let tries = 0; ; tries++) {
+          const lease = leases.create(job, key);
+          let fence;
+          try {
+            fence = await script.run("lock", key, lease.token);
+            if (typeof fence === "number") {
+              leases.hold(lease);
+              return await next(jobs, { fence });
+            }
+          } finally {
+            if (typeof fence !== "string") await leases.release(lease);
+          }
+          const leftMs = deadline - performance.now();
+          if (leftMs <= 0 || host.closed.aborted) return void (job.verdict = { status: "busy", layer: LAYER });
+          await pause(Math.min(leftMs, backoffMs(tries, 5, 100)), host.closed);
+        }
+      };
+    },
+  };
+}

@@ -1,0 +1,153 @@
+import { EventEmitter } from "node:events";
+import { unescape } from "node:querystring";
+import { borrowLink, type Link, openLink, parseNode } from "./broker/link.ts";
+import type { HandlerContext } from "./consumer/call.ts";
+import { type CloseOptions, closeTimeoutMs, type Consumer, QueueConsumer } from "./consumer/consumer.ts";
+import { type BatchOptions, type ConsumeOptions, plan } from "./consumer/options.ts";
+import type { AnyHandler } from "./consumer/worker.ts";
+import { type KitEvents, type PublishResult, Reporter } from "./events.ts";
+import type { Assurance } from "./guards/guard.ts";
+import type { Manifest } from "./manifest.ts";
+import type { Message, Unchecked } from "./message.ts";
+import { registerMetrics } from "./metrics.ts";
+import type { PublishOptions } from "./publisher/outgoing.ts";
+import { Publisher, publisherLimits } from "./publisher/publisher.ts";
+import { type ConnectOptions, list, readManifest, readTls } from "./settings.ts";
+import { Clients } from "./stores/clients.ts";
+
+export interface Kit extends EventEmitter<KitEvents> {
+  /** Connected, not blocked by a broker alarm, and with every consumer subscribed. For a readiness probe. */
+  readonly ready: boolean;
+
+  /**
+   * Sends bytes as they are, and any other body as JSON. Resolves once the broker has confirmed the message or shown
+   * it to be a duplicate. Rejects with a `PublishError` when it may not be stored.
+   */
+  publish(exchange: string, routingKey: string, body: unknown, options?: PublishOptions): Promise<PublishResult>;
+
+  /** Resolves when the publisher's buffer has room. Await it in a loop that does not await each publish. */
+  room(): Promise<void>;
+
+  /** Runs `handler` for each message that the guard lets through. Returning means done; throwing means retry. */
+  consume<Body = Unchecked, Context = object, Promised extends Assurance = Assurance>(
+    queue: string,
+    options: ConsumeOptions<Body, Context, Promised>,
+    handler: (message: Message<Body>, context: Context & HandlerContext) => unknown,
+  ): Promise<Consumer<Promised>>;
+
+  /** The same for many messages at once, in one transaction. A batch that fails is split to find the message at fault. */
+  consumeBatch<Body = Unchecked, Context = object, Promised extends Assurance = Assurance>(
+    queue: string,
+    options: BatchOptions<Body, Context, Promised>,
+    handler: (messages: Message<Body>[], context: Context & HandlerContext) => unknown,
+  ): Promise<Consumer<Promised>>;
+
+  /** Drains the consumers, waits for pending publishes, and closes the connections that the kit opened. */
+  close(options?: CloseOptions): Promise<void>;
+}
+
+/** Connects to RabbitMQ, by default as the variables of `oncemq env` say. Redis and MySQL follow when a guard asks. */
+export function connect(options: ConnectOptions = {}): Promise<Kit> {
+  return ConnectedKit.open(options);
+}
+
+class ConnectedKit extends EventEmitter<KitEvents> implements Kit {
+  readonly #reporter = new Reporter(this as EventEmitter);
+  readonly #consumers = new Set<QueueConsumer>();
+  readonly #manifest: Manifest;
+  readonly #clients: Clients;
+  readonly #vhost: string | undefined;
+  readonly #openLink: (purpose: string) => Promise<Link>;
+  #publishing!: Link;
+  #publisher!: Publisher;
+  /** A connection of its own, since the broker stops reading from one that publishes during an alarm. */
+  #consuming: Promise<Link> | undefined;
+  #closing: Promise<void> | undefined;
+
+  private constructor(options: ConnectOptions) {
+    super();
+    const env = options.env ?? process.env;
+    const tls = readTls(options, env);
+    this.#manifest = readManifest(options, env);
+    this.#clients = new Clients(options, env, tls, this.#reporter);
+
+    const amqp = options.amqp ?? env.AMQP_URLS ?? "";
+    if (typeof amqp === "object" && !Array.isArray(amqp)) {
+      this.#openLink = () => Promise.resolve(borrowLink(amqp));
+      return;
+    }
+    const nodes = (Array.isArray(amqp) ? amqp : list(amqp)).map(parseNode);
+    const [vhost, other] = new Set(nodes.map((node) => unescape(node.vhost ?? "")));
+    if (vhost === undefined) throw new Error("AMQP_URLS is not set. Load the output of `oncemq env`, or pass `amqp`");
+    if (other !== undefined) throw new Error(`AMQP_URLS must name one vhost, but names "${vhost}" and "${other}"`);
+    this.#vhost = vhost;
+    this.#openLink = (purpose) => openLink(nodes, tls, purpose, this.#reporter);
+  }
+
+  static async open(options: ConnectOptions): Promise<Kit> {
+    const kit = new ConnectedKit(options);
+    const limits = publisherLimits(options.publisher);
+    if (options.metrics) await registerMetrics(kit, options.metrics === true ? undefined : options.metrics);
+    kit.#publishing = await kit.#openLink("publisher");
+    kit.#publisher = new Publisher(kit.#publishing.channels, kit.#manifest, limits, kit.#reporter);
+    return kit;
+  }
+
+  get ready(): boolean {
+    return !this.#closing && this.#publishing.up && [...this.#consumers].every(({ ready }) => ready);
+  }
+
+  publish(exchange: string, routingKey: string, body: unknown, options: PublishOptions = {}): Promise<PublishResult> {
+    return this.#publisher.publish(exchange, routingKey, body, options);
+  }
+
+  room(): Promise<void> {
+    return this.#publisher.room();
+  }
+
+  consume(queue: string, options: object, handler: AnyHandler): Promise<Consumer<never>> {
+    return this.#start(queue, options as BatchOptions, handler, false);
+  }
+
+  consumeBatch(queue: string, options: object, handler: AnyHandler): Promise<Consumer<never>> {
+    return this.#start(queue, options as BatchOptions, handler, true);
+  }
+
+  async close(options: CloseOptions = {}): Promise<void> {
+    return (this.#closing ??= this.#close(closeTimeoutMs(options)));
+  }
+
+  async #start(queue: string, options: BatchOptions, handler: AnyHandler, batches: boolean): Promise<Consumer<never>> {
+    const checked = plan(queue, options, batches, this.#vhost, this.#manifest);
+    if (typeof handler !== "function") throw new TypeError(`The consumer of "${queue}" needs a handler`);
+    this.#assertOpen();
+    const link = await (this.#consuming ??= this.#openLink("consumer").catch((error: unknown) => {
+      this.#consuming = undefined;
+      throw error;
+    }));
+    this.#assertOpen();
+    const consumer: QueueConsumer = new QueueConsumer(checked, {
+      consuming: link.channels,
+      publishing: this.#publishing.channels,
+      clients: this.#clients,
+      reporter: this.#reporter,
+      onClosed: () => this.#consumers.delete(consumer),
+    });
+    this.#consumers.add(consumer);
+    await consumer.start(handler);
+    return consumer as Consumer as Consumer<never>;
+  }
+
+  #assertOpen(): void {
+    if (this.#closing) throw new Error("The kit is closed");
+  }
+
+  async #close(timeoutMs: number): Promise<void> {
+    const deadline = performance.now() + timeoutMs;
+    // Consumers first, since their handlers may still publish.
+    await Promise.all([...this.#consumers].map((consumer) => consumer.close({ timeoutMs })));
+    await this.#publisher.close(Math.max(0, deadline - performance.now()));
+    const consuming = await this.#consuming?.catch(() => undefined);
+    await Promise.all([this.#publishing.close(), consuming?.close(), this.#clients.close()]);
+  }
+}

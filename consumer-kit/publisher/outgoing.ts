@@ -1,0 +1,99 @@
+import { v7 as uuidv7 } from "uuid";
+import type { Outgoing } from "../broker/outlet.ts";
+import { BROKER_KEY_HEADER, isTransportHeader, withoutHeaders } from "../copies.ts";
+import { describe } from "../errors.ts";
+import { keyPart } from "../keys.ts";
+import { MAX_RETENTION_MS, whole } from "../limits.ts";
+import { brokerKey } from "../records.ts";
+
+export interface PublishOptions {
+  /** What consumers deduplicate by, unless they have a `key`. Default: a new UUIDv7. At most 255 bytes. */
+  messageId?: string;
+  /** What the broker deduplicates by, within this exchange and routing key. Default: the message id. */
+  key?: string | number | bigint;
+  /**
+   * Say so when an earlier publish of this message failed or its outcome is unknown, as after a crash. It then goes
+   * without the broker key, because a dedup exchange remembers the key of a message that no queue stored.
+   */
+  resend?: boolean;
+  /** When a duplicate cannot be told from a refusal: fail (the default), or send it again without the broker key. */
+  ifUnproven?: "fail" | "resend";
+  /** Default: the publisher's `timeoutMs`. */
+  timeoutMs?: number;
+  headers?: Record<string, unknown>;
+  /** Default: `application/json`, or `application/octet-stream` for bytes. */
+  contentType?: string;
+  contentEncoding?: string;
+  correlationId?: string;
+  replyTo?: string;
+  type?: string;
+  appId?: string;
+  priority?: number;
+  /** Seconds since 1970. */
+  timestamp?: number;
+  /** The broker discards the message if it is still queued after this long. */
+  expirationMs?: number;
+}
+
+export interface Keyed extends Outgoing {
+  messageId: string;
+  key: string;
+}
+
+/** Checks a publish and builds it, with its broker key. */
+export function outgoing(exchange: string, routingKey: string, body: unknown, given: PublishOptions): Keyed {
+  const messageId =
+    given.messageId === undefined ? uuidv7() : shortText("messageId", usable("messageId", given.messageId));
+  const key = brokerKey(
+    shortText("The exchange", exchange),
+    shortText("The routing key", routingKey),
+    given.key === undefined ? messageId : usable("key", given.key),
+  );
+  const bytes = body instanceof Uint8Array;
+  // A handler that passes a delivery's headers on must not pass on its broker key or its count of attempts.
+  const headers = given.headers ? withoutHeaders(given.headers, isTransportHeader) : {};
+  headers[BROKER_KEY_HEADER] = key;
+  const options = {
+    persistent: true,
+    mandatory: true,
+    messageId,
+    headers,
+    contentType: given.contentType ?? (bytes ? "application/octet-stream" : "application/json"),
+    contentEncoding: given.contentEncoding,
+    correlationId: given.correlationId,
+    replyTo: given.replyTo,
+    type: given.type,
+    appId: given.appId,
+    priority: given.priority,
+    timestamp: given.timestamp,
+    expiration:
+      given.expirationMs === undefined ? undefined : whole("expirationMs", given.expirationMs, 0, MAX_RETENTION_MS),
+  };
+  // Bytes are copied, since a resend may come after the caller has reused its buffer.
+  return { exchange, routingKey, content: bytes ? Buffer.from(body) : json(body), options, messageId, key };
+}
+
+export function withoutKey(message: Outgoing): Outgoing {
+  const headers = withoutHeaders(message.options.headers, (name) => name === BROKER_KEY_HEADER);
+  return { ...message, options: { ...message.options, headers } };
+}
+
+function json(body: unknown): Buffer {
+  const text = JSON.stringify(body) as string | undefined;
+  if (text === undefined) throw new TypeError(`The body must be bytes or a JSON value, but is ${describe(body)}`);
+  return Buffer.from(text);
+}
+
+function usable(name: string, value: unknown): string {
+  try {
+    return keyPart(value, name);
+  } catch (cause) {
+    throw new TypeError(describe(cause), { cause });
+  }
+}
+
+/** A return is matched by these, so they must come back as they were sent. */
+function shortText(name: string, value: string): string {
+  if (typeof value === "string" && Buffer.byteLength(value) <= 255 && !/\p{Surrogate}/u.test(value)) return value;
+  throw new TypeError(`${name} must be well-formed text of at most 255 bytes`);
+}

@@ -1,0 +1,170 @@
+import { setTimeout as sleep } from "node:timers/promises";
+import type { Answer, Outgoing, Outlet } from "../broker/outlet.ts";
+import { describe, PublishError, type PublishErrorCode } from "../errors.ts";
+import type { PublishResult } from "../events.ts";
+import { backoffMs } from "../timing.ts";
+import { type Keyed, withoutKey } from "./outgoing.ts";
+import type { QueueState } from "./probe.ts";
+import type { Route } from "./routes.ts";
+
+/** Each resend may add a copy to the queues that did not refuse, so there are few. */
+const MAX_REFUSALS = 4;
+/** A classic queue writes what it has taken within 200 ms. Until then, its holding our first copy proves too little. */
+const FLUSH_MS = 250;
+
+/** What a nack or a return of a keyed send turned out to mean. */
+type Finding =
+  | { is: "duplicate"; layer: "queue" | "exchange" }
+  /** It may be a duplicate or a refusal, and there is no way to tell. */
+  | { is: "unproven"; why: string }
+  /** Only a send without the key can show whether the message can be stored. */
+  | { is: "key-in-the-way" }
+  | { is: "refused"; error?: Error }
+  /** Looking into it took another send, which got a different answer. */
+  | { is: "answered"; answer: Answer };
+
+export interface Surroundings {
+  outlet: Outlet;
+  route: Route;
+  probe: (queue: string) => Promise<QueueState>;
+}
+
+/** One message's way to a truthful result: it sends, reads the broker's answer, and resends where that is safe. */
+export class Publication {
+  readonly #message: Keyed;
+  readonly #around: Surroundings;
+  #sending: Outgoing;
+  #resendIfUnproven: boolean;
+  #abandoned = false;
+  #lastError: Error | undefined;
+
+  constructor(message: Keyed, around: Surroundings, resendIfUnproven: boolean) {
+    this.#message = this.#sending = message;
+    this.#around = around;
+    this.#resendIfUnproven = resendIfUnproven;
+  }
+
+  /** A dedup exchange may lie on the way, and remembers the key whatever became of the message. */
+  get spendsKey(): boolean {
+    return !this.#around.route.known || this.#around.route.windowMs > 0;
+  }
+
+  dropKey(): void {
+    if (this.#sending === this.#message) this.#sending = withoutKey(this.#message);
+  }
+
+  /** Stops any further send, and returns the error to give the caller. */
+  abandon(code: PublishErrorCode, why: string): PublishError {
+    this.#abandoned = true;
+    this.#around.outlet.withdraw(this.#sending);
+    return this.error(code, why, this.#lastError);
+  }
+
+  error(code: PublishErrorCode, why: string, cause?: Error): PublishError {
+    const { messageId, exchange, routingKey } = this.#message;
+    const what = `Message ${messageId} to exchange "${exchange}" with routing key "${routingKey}"`;
+    return new PublishError(code, messageId, `${what} ${why}${cause ? ` (${describe(cause)})` : ""}`, cause);
+  }
+
+  async run(): Promise<PublishResult> {
+    const { messageId } = this.#message;
+    let refusals = 0;
+    let losses = 0;
+    let pending: Answer | undefined;
+    while (!this.#abandoned) {
+      const answer = pending ?? (await this.#send());
+      pending = undefined;
+      if (answer.kind === "acked") return { status: "stored", messageId, unroutable: this.#around.route.unroutable };
+      if (answer.kind === "failed") throw this.error("refused", "was not accepted", answer.error);
+      if (answer.kind === "lost") {
+        this.#lastError = answer.error ?? this.#lastError;
+        if (this.spendsKey) this.dropKey();
+        this.#resendIfUnproven = true; // The copy in the way is probably our own, so the caller has nothing to decide.
+        // No jitter, so that messages that lost their confirms together are resent in their order.
+        await sleep(Math.min(FLUSH_MS * 2 ** losses++, 2000));
+        continue;
+      }
+
+      const keyed = this.#sending === this.#message;
+      if (answer.kind === "returned" && !keyed) throw this.error("unroutable", "matches no binding");
+      const finding: Finding = !keyed
+        ? { is: "refused" }
+        : await (answer.kind === "returned" ? this.#explainReturn() : this.#explainNack());
+      switch (finding.is) {
+        case "duplicate":
+          return { status: "duplicate", messageId, layer: finding.layer };
+        case "answered":
+          pending = finding.answer;
+          break;
+        case "unproven":
+          if (!this.#resendIfUnproven) {
+            const remedy = 'Publish it with `resend`, or with `ifUnproven: "resend"`, to let a duplicate through';
+            throw this.error("unproven", `is either a duplicate or was refused: ${finding.why}. ${remedy}`);
+          }
+          this.dropKey();
+          break;
+        case "key-in-the-way":
+          this.dropKey();
+          break;
+        case "refused":
+          this.#lastError = finding.error ?? this.#lastError;
+          if (++refusals >= MAX_REFUSALS)
+            throw this.error("refused", "was refused: a queue is full or down", this.#lastError);
+          this.#resendIfUnproven = true;
+          await sleep(backoffMs(refusals, 125, 1000));
+          break;
+      }
+    }
+    throw this.error("closed", "was abandoned");
+  }
+
+  #send(): Promise<Answer> {
+    return this.#abandoned ? Promise.resolve({ kind: "lost" }) : this.#around.outlet.send(this.#sending);
+  }
+
+  #probeAll(): Promise<QueueState[]> {
+    return Promise.all(this.#around.route.queues.map(({ name }) => this.#around.probe(name)));
+  }
+
+  async #explainReturn(): Promise<Finding> {
+    const { route } = this.#around;
+    if (!route.returnMeansSeen) return { is: "key-in-the-way" };
+    // The exchange has seen the key. Believe that its message was stored only where nothing suggests otherwise.
+    const bounded = route.queues.find((queue) => queue.bounded);
+    if (bounded)
+      return { is: "unproven", why: `queue "${bounded.name}" has a limit, and may have refused the first copy` };
+    const down = (await this.#probeAll()).some(({ state }) => state === "down");
+    return down ? { is: "key-in-the-way" } : { is: "duplicate", layer: "exchange" };
+  }
+
+  /** A dedup queue nacks a duplicate just as any queue does when it is full or down, and one nack speaks for all. */
+  async #explainNack(): Promise<Finding> {
+    const { route } = this.#around;
+    if (!route.known) return { is: "unproven", why: "the kit's manifest does not say where it goes" };
+    if (route.windowMs > 0 || !route.queues.some(({ dedupe }) => dedupe)) return { is: "key-in-the-way" };
+    for (const { name, bounded, type } of route.queues) {
+      if (bounded) return { is: "unproven", why: `queue "${name}" has a limit, and may be full` };
+      // A replicated queue answers a probe even when it has no majority to store anything with.
+      if (type !== "classic") return { is: "unproven", why: `the nack hides whether ${type} queue "${name}" took it` };
+    }
+
+    const before = obstacle(await this.#probeAll());
+    if (before) return before;
+    const answer = await this.#send();
+    if (answer.kind !== "nacked") return { is: "answered", answer };
+    const states = await this.#probeAll();
+    // The community plugin can keep the key of a message that has expired.
+    const held = states.some((each, i) => route.queues[i]?.dedupe && each.state === "up" && !each.empty);
+    return obstacle(states) ?? (held ? { is: "duplicate", layer: "queue" } : { is: "key-in-the-way" });
+  }
+}
+
+function obstacle(states: QueueState[]): Finding | undefined {
+  for (const each of states) {
+    if (each.state === "down") return { is: "refused", error: each.error };
+    if (each.state === "forbidden") {
+      return { is: "unproven", why: `this user may not ask whether the queue is up (${each.error.message})` };
+    }
+  }
+  return undefined;
+}

@@ -1,0 +1,195 @@
+import { LRUCache } from "lru-cache";
+import type { Channels } from "../broker/link.ts";
+import { Outlet } from "../broker/outlet.ts";
+import { PublishError, toError } from "../errors.ts";
+import type { PublishResult, Reporter } from "../events.ts";
+import { whole } from "../limits.ts";
+import type { Manifest } from "../manifest.ts";
+import { endsWithin } from "../timing.ts";
+import { type Keyed, outgoing, type PublishOptions } from "./outgoing.ts";
+import { Probe, type QueueState } from "./probe.ts";
+import { Publication } from "./publication.ts";
+import { type Route, routeOf } from "./routes.ts";
+import { SpentKeys } from "./spent-keys.ts";
+
+export interface PublisherLimits {
+  /** How long a publish may take, reconnections included. Default: 30,000. */
+  timeoutMs: number;
+  /** Unconfirmed messages on the wire, for each exchange. Default: 1,000. */
+  window: number;
+  /** Publishes that have no result yet. Past this, `publish` fails at once. Default: 10,000. */
+  maxPending: number;
+  /** The same, for the size of their bodies. Default: 128 MiB. */
+  maxPendingBytes: number;
+  /** Keep it at the broker's `max_message_size`, past which the broker closes the channel. Default: 16 MiB. */
+  maxMessageBytes: number;
+}
+
+export function publisherLimits(given: Partial<PublisherLimits> = {}): PublisherLimits {
+  return {
+    timeoutMs: whole("publisher.timeoutMs", given.timeoutMs ?? 30_000),
+    window: whole("publisher.window", given.window ?? 1000),
+    maxPending: whole("publisher.maxPending", given.maxPending ?? 10_000),
+    maxPendingBytes: whole("publisher.maxPendingBytes", given.maxPendingBytes ?? 128 * 2 ** 20),
+    maxMessageBytes: whole("publisher.maxMessageBytes", given.maxMessageBytes ?? 16 * 2 ** 20),
+  };
+}
+
+/** Takes publishes within its limits, runs those of one key one after the other, and gives each a deadline. */
+export class Publisher {
+  readonly #channels: Channels;
+  readonly #manifest: Manifest;
+  readonly #limits: PublisherLimits;
+  readonly #reporter: Reporter;
+  /** A channel for each exchange, since a missing or forbidden exchange closes the channel with all that is on it. */
+  readonly #exchanges = new Map<string, { outlet: Outlet; routes: LRUCache<string, Route> }>();
+  readonly #probes = new Map<string, Probe>();
+  readonly #spent = new SpentKeys();
+  /** For each key that the caller chose, the end of its publishes so far. */
+  readonly #lastOfKey = new Map<string, Promise<unknown>>();
+  readonly #pending = new Map<Publication, (error: Error) => void>();
+  #pendingBytes = 0;
+  #waitingForRoom: (() => void)[] = [];
+  #onIdle: (() => void) | undefined;
+  #closed = false;
+
+  constructor(channels: Channels, manifest: Manifest, limits: PublisherLimits, reporter: Reporter) {
+    this.#channels = channels;
+    this.#manifest = manifest;
+    this.#limits = limits;
+    this.#reporter = reporter;
+  }
+
+  publish(exchange: string, routingKey: string, body: unknown, options: PublishOptions): Promise<PublishResult> {
+    let message: Keyed;
+    let timeoutMs: number;
+    try {
+      message = outgoing(exchange, routingKey, body, options);
+      timeoutMs = whole("timeoutMs", options.timeoutMs ?? this.#limits.timeoutMs);
+      if (message.content.length > this.#limits.maxMessageBytes) {
+        throw new RangeError(
+          `The body has ${message.content.length} bytes, past maxMessageBytes (${this.#limits.maxMessageBytes})`,
+        );
+      }
+    } catch (error) {
+      return Promise.reject(toError(error));
+    }
+
+    const { outlet, route } = this.#wayOf(message);
+    const publication = new Publication(
+      message,
+      { outlet, route, probe: this.#probe },
+      options.ifUnproven === "resend",
+    );
+    const refusal = this.#refusal(publication, message);
+    if (refusal) {
+      this.#reporter.emit("publishFailed", { exchange, routingKey, error: refusal });
+      return Promise.reject(refusal);
+    }
+    if (options.resend) publication.dropKey();
+    if (options.messageId === undefined && options.key === undefined) {
+      return this.#track(publication, message, route, timeoutMs);
+    }
+
+    // A copy sent while the first is unconfirmed would be called a duplicate of a message that may yet be refused.
+    const { key } = message;
+    const earlier = this.#lastOfKey.get(key);
+    const result = this.#track(publication, message, route, timeoutMs, earlier);
+    const forget = (): void => void (this.#lastOfKey.get(key) === last && this.#lastOfKey.delete(key));
+    const last: Promise<unknown> = (earlier ? Promise.allSettled([earlier, result]) : result).then(forget, forget);
+    this.#lastOfKey.set(key, last);
+    return result;
+  }
+
+  /** Resolves once the buffer is at most half full. */
+  room(): Promise<void> {
+    return this.#hasRoom() ? Promise.resolve() : new Promise((resolve) => this.#waitingForRoom.push(resolve));
+  }
+
+  async close(timeoutMs: number): Promise<void> {
+    this.#closed = true;
+    if (this.#pending.size > 0) await endsWithin(timeoutMs, new Promise<void>((resolve) => (this.#onIdle = resolve)));
+    for (const [publication, fail] of this.#pending) {
+      fail(publication.abandon("closed", "was not confirmed before the kit closed"));
+    }
+    const outlets = [...this.#exchanges.values()].map(({ outlet }) => outlet);
+    await Promise.all([...outlets, ...this.#probes.values()].map((each) => each.close()));
+  }
+
+  #refusal(publication: Publication, { content }: Keyed): PublishError | undefined {
+    if (this.#closed) return publication.error("closed", "was not sent: the kit is closed");
+    const { maxPending, maxPendingBytes } = this.#limits;
+    if (this.#pending.size < maxPending && this.#pendingBytes + content.length <= maxPendingBytes) return undefined;
+    const load = `${this.#pending.size} publishes of ${this.#pendingBytes} bytes await their confirms`;
+    return publication.error("buffer-full", `was not sent: ${load}. Await kit.room() first`);
+  }
+
+  #track(
+    publication: Publication,
+    { exchange, routingKey, key, content }: Keyed,
+    route: Route,
+    timeoutMs: number,
+    earlier?: Promise<unknown>,
+  ): Promise<PublishResult> {
+    return new Promise((resolve, reject) => {
+      const finish = (): boolean => {
+        if (!this.#pending.delete(publication)) return false;
+        clearTimeout(timer);
+        this.#pendingBytes -= content.length;
+        if (this.#waitingForRoom.length > 0 && this.#hasRoom())
+          this.#waitingForRoom.splice(0).forEach((wake) => wake());
+        if (this.#pending.size === 0) this.#onIdle?.();
+        return true;
+      };
+      const succeed = (result: PublishResult): void => {
+        if (!finish()) return;
+        if (!route.unroutable) this.#spent.delete(key);
+        if (this.#reporter.wants("published")) this.#reporter.emit("published", { ...result, exchange, routingKey });
+        resolve(result);
+      };
+      const fail = (error: Error): void => {
+        if (!finish()) return;
+        if (publication.spendsKey) this.#spent.add(key, route.windowMs);
+        if (error instanceof PublishError) this.#reporter.emit("publishFailed", { exchange, routingKey, error });
+        reject(error);
+      };
+      const start = (): void => {
+        if (publication.spendsKey && this.#spent.has(key)) publication.dropKey();
+        publication.run().then(succeed, fail);
+      };
+
+      const timer = setTimeout(
+        () => fail(publication.abandon("timeout", `was not confirmed in ${timeoutMs} ms`)),
+        timeoutMs,
+      );
+      this.#pending.set(publication, fail);
+      this.#pendingBytes += content.length;
+      if (earlier) void earlier.then(start);
+      else start();
+    });
+  }
+
+  #hasRoom(): boolean {
+    return this.#pending.size <= this.#limits.maxPending / 2 && this.#pendingBytes <= this.#limits.maxPendingBytes / 2;
+  }
+
+  #wayOf({ exchange, routingKey, options }: Keyed): { outlet: Outlet; route: Route } {
+    let known = this.#exchanges.get(exchange);
+    if (!known) {
+      known = { outlet: new Outlet(this.#channels, this.#limits.window), routes: new LRUCache({ max: 1000 }) };
+      this.#exchanges.set(exchange, known);
+    }
+    let route = known.routes.get(routingKey);
+    if (!route) {
+      route = routeOf(this.#manifest, exchange, routingKey, options.headers as Record<string, unknown>);
+      if (!route.readsHeaders) known.routes.set(routingKey, route);
+    }
+    return { outlet: known.outlet, route };
+  }
+
+  readonly #probe = (queue: string): Promise<QueueState> => {
+    const probe = this.#probes.get(queue) ?? new Probe(this.#channels, queue);
+    this.#probes.set(queue, probe);
+    return probe.ask();
+  };
+}

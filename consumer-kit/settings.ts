@@ -1,0 +1,82 @@
+import type { ConnectionOptions } from "node:tls";
+import type { Channels } from "./broker/link.ts";
+import type { Manifest } from "./manifest.ts";
+import type { Pool, Redis, Registry } from "./peers.ts";
+import type { PublisherLimits } from "./publisher/publisher.ts";
+
+export type Environment = Record<string, string | undefined>;
+
+export interface ConnectOptions {
+  /** Where to read `AMQP_URLS` and the rest. Default: `process.env`. The options below win over it. */
+  env?: Environment;
+  /** One URL for each node, or your own amqplib connection, which must then have `recovery` on. */
+  amqp?: string | string[] | Channels;
+  /** A URL, or your own ioredis client, which the kit never closes. */
+  redis?: string | Redis;
+  /** A URL, or your own `mysql2/promise` pool, which the kit never closes. */
+  mysql?: string | Pool;
+  /** What the broker's exchanges and queues look like. Default: `ONCEMQ_TOPOLOGY`. */
+  manifest?: Manifest;
+  /** PEM certificates to trust in place of Node's own. Default: `ONCEMQ_CA`, which holds them in base64. */
+  ca?: string | Buffer;
+  /** Further settings for every TLS connection, such as a client certificate. */
+  tls?: Pick<ConnectionOptions, "cert" | "key" | "passphrase">;
+  publisher?: Partial<PublisherLimits>;
+  /** Registers Prometheus metrics with this prom-client registry, or with the default one. */
+  metrics?: boolean | Registry;
+}
+
+export type Tls = Pick<ConnectionOptions, "ca" | "cert" | "key" | "passphrase">;
+
+export function readTls({ ca, tls }: ConnectOptions, env: Environment): Tls {
+  const pem = ca ?? (env.ONCEMQ_CA ? Buffer.from(env.ONCEMQ_CA, "base64") : undefined);
+  if (pem !== undefined && !pem.includes("-----BEGIN CERTIFICATE-----")) {
+    throw new Error(ca ? "The ca option must hold PEM certificates" : "ONCEMQ_CA must hold PEM certificates in base64");
+  }
+  return { ...tls, ca: pem };
+}
+
+export function readManifest({ manifest }: ConnectOptions, env: Environment): Manifest {
+  if (manifest) return manifest;
+  if (!env.ONCEMQ_TOPOLOGY) return { version: 1, exchanges: {}, queues: {} };
+  let parsed: Partial<Manifest> | null;
+  try {
+    parsed = JSON.parse(Buffer.from(env.ONCEMQ_TOPOLOGY, "base64url").toString()) as Partial<Manifest> | null;
+  } catch (cause) {
+    throw new Error("ONCEMQ_TOPOLOGY is not base64url of JSON. Copy it whole from `oncemq env`", { cause });
+  }
+  if (parsed?.version !== 1 || !parsed.exchanges || !parsed.queues) {
+    throw new Error("ONCEMQ_TOPOLOGY is not a manifest of version 1. Copy it from `oncemq env`, or update the kit");
+  }
+  return parsed as Manifest;
+}
+
+export function list(text: string | undefined): string[] {
+  return (text ?? "")
+    .split(",")
+    .map((item) => item.trim())
+    .filter(Boolean);
+}
+
+/** Parses a server's URL. The error leaves the URL out, because it holds a password. */
+export function serverUrl(name: string, text: string, schemes: string[]): URL {
+  const url = URL.canParse(text) ? new URL(text) : undefined;
+  if (url?.hostname && schemes.includes(url.protocol.slice(0, -1))) return url;
+  const forms = schemes.map((scheme) => `${scheme}://`).join(" or ");
+  throw new Error(`${name} must be a URL with a host that starts with ${forms}. Percent-encode its password`);
+}
+
+/** A URL's host as a socket wants it: an IPv6 address has no brackets. */
+export const hostOf = (url: URL): string => url.hostname.replace(/^\[|\]$/g, "");
+
+export function flag(env: Environment, name: string): boolean {
+  const value = env[name]?.trim().toLowerCase() ?? "";
+  if (["", "0", "false"].includes(value)) return false;
+  if (["1", "true"].includes(value)) return true;
+  throw new Error(`${name} must be true or false, but is "${env[name]}"`);
+}
+
+/** An entry of a record from JSON, where a name such as "constructor" must not find the prototype's. */
+export function entry<T>(record: Record<string, T>, name: string): T | undefined {
+  return Object.hasOwn(record, name) ? record[name] : undefined;
+}

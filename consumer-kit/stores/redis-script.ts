@@ -1,0 +1,154 @@
+import { hash } from "node:crypto";
+import { StoreError } from "../errors.ts";
+import type { Redis } from "../peers.ts";
+import { FENCE_KEY } from "../records.ts";
+
+/**
+ * Runs many operations in one call. ARGV holds the lease, the retention, and for each key a letter, an owner's token
+ * and, after a space, a payload's hash. Every expiry is relative, so only Redis's clock matters.
+ */
+const SCRIPT = `
+local lease, retention, replies = ARGV[1], ARGV[2], {}
+for i = 2, #KEYS do
+  local key, op, token, hash = KEYS[i], string.match(ARGV[i + 1], '^(.)(%S+) ?(.*)$')
+  local mine, reply = 'p:' .. token, 0
+  if op == 'c' or op == 'l' then
+    -- A client may resend a call whose reply was lost, and then finds its own claim.
+    local found = redis.call('SET', key, mine, 'NX', 'PX', lease) and mine or redis.call('GET', key)
+    reply = found == mine and 1 or found
+    if op == 'l' and reply == 1 then
+      -- The clock keeps fencing numbers rising when a flush or a failover loses the counter.
+      local now = redis.call('TIME')
+      reply = math.max(now[1] * 1000000 + now[2], (redis.call('GET', KEYS[1]) or 0) + 1)
+      redis.call('SET', KEYS[1], string.format('%.0f', reply))
+    end
+  else
+    local found = redis.call('GET', key)
+    if found == mine then reply = 1 end
+    if op == 'd' then
+      -- With no successor the effect is still worth recording. Writing a record again lets WAIT vouch for it.
+      local done = 'c:' .. hash
+      if found == mine or not found or found == done then redis.call('SET', key, done, 'PX', retention) end
+    elseif found == mine then
+      if op == 'e' then redis.call('PEXPIRE', key, lease) else redis.call('DEL', key) end
+    end
+  end
+  replies[i - 1] = reply
+end
+return replies`;
+const SCRIPT_SHA = hash("sha1", SCRIPT);
+
+const LETTERS = { claim: "c", lock: "l", complete: "d", renew: "e", release: "r" };
+/** Keeps one call from holding Redis for more than a millisecond or so. */
+const MAX_OPERATIONS = 256;
+
+/** 1 or a fencing number when the token owns the key, 0 when it does not, or the record that stands in a claim's way. */
+export type Reply = number | string;
+
+export interface ScriptSettings {
+  leaseMs: number;
+  retentionMs: number;
+  timeoutMs: number;
+  replicas: number;
+}
+
+interface Operation {
+  key: string;
+  argument: string;
+  needsReplicas: boolean;
+  resolve: (reply: Reply) => void;
+  reject: (error: StoreError) => void;
+}
+
+/** Gathers the operations of one turn of the event loop into one script call, which has a deadline. */
+export class RedisScript {
+  readonly #client: Redis;
+  readonly #settings: ScriptSettings;
+  #gathered: Operation[] = [];
+  #overdue = 0;
+
+  constructor(client: Redis, settings: ScriptSettings) {
+    this.#client = client;
+    this.#settings = settings;
+  }
+
+  run(name: keyof typeof LETTERS, key: string, token: string, payloadHash?: string): Promise<Reply> {
+    return new Promise((resolve, reject) => {
+      const argument = payloadHash ? `${LETTERS[name]}${token} ${payloadHash}` : LETTERS[name] + token;
+      const needsReplicas = name !== "renew" && name !== "release";
+      const count = this.#gathered.push({ key, argument, needsReplicas, resolve, reject });
+      if (count === 1) setImmediate(this.#flush);
+      else if (count === MAX_OPERATIONS) this.#flush();
+    });
+  }
+
+  readonly #flush = (): void => {
+    const operations = this.#gathered;
+    if (operations.length === 0) return;
+    this.#gathered = [];
+    const fail = (cause: unknown): void => {
+      const error = new StoreError("redis", cause);
+      for (const { reject } of operations) reject(error);
+    };
+
+    // Failing at once keeps calls from piling up in the client, and lets a layered guard go on without a wait.
+    const { status } = this.#client;
+    if (status !== "ready" && status !== "wait") return fail(`the client's state is "${status}"`);
+    if (this.#overdue > 0) return fail("an earlier call is still unanswered");
+
+    const { timeoutMs, replicas } = this.#settings;
+    let overdue = false;
+    const timer = setTimeout(() => {
+      overdue = true;
+      this.#overdue++;
+      // ioredis can drop a call without an answer when it reconnects.
+      this.#client.once("ready", answered);
+      fail(`no answer in ${timeoutMs} ms`);
+    }, timeoutMs);
+    const answered = (): void => {
+      clearTimeout(timer);
+      if (!overdue) return;
+      overdue = false;
+      this.#overdue--;
+      this.#client.off("ready", answered);
+    };
+
+    this.#call(operations).then(
+      ([replies, copies]) => {
+        answered();
+        const short = copies < replicas && new StoreError("redis", `${copies} of ${replicas} replicas have the write`);
+        operations.forEach(({ needsReplicas, resolve, reject }, i) => {
+          const reply = replies[i] as Reply;
+          if (short && needsReplicas && typeof reply === "number") reject(short);
+          else resolve(reply);
+        });
+      },
+      (error) => {
+        answered();
+        fail(error);
+      },
+    );
+  };
+
+  async #call(operations: Operation[]): Promise<[Reply[], number]> {
+    const { leaseMs, retentionMs, timeoutMs, replicas } = this.#settings;
+    const args = [FENCE_KEY];
+    for (const { key } of operations) args.push(key);
+    args.push(String(leaseMs), String(retentionMs));
+    for (const { argument } of operations) args.push(argument);
+
+    // WAIT speaks for the writes of its own connection, so it is sent with the script and not after its reply.
+    const waits = replicas > 0 && operations.some(({ needsReplicas }) => needsReplicas);
+    const send = (command: string, script: string): Promise<[Reply[], number]> =>
+      Promise.all([
+        this.#client.call(command, [script, operations.length + 1, ...args]) as Promise<Reply[]>,
+        waits ? this.#client.wait(replicas, Math.ceil(timeoutMs / 4)) : replicas,
+      ]);
+    try {
+      return await send("evalsha", SCRIPT_SHA);
+    } catch (error) {
+      if (error instanceof Error && error.message.startsWith("NOSCRIPT")) return send("eval", SCRIPT);
+      throw error;
+    }
+  }
+}
