@@ -1,10 +1,10 @@
 import { z } from "zod";
-import { archiveOf, checkRelease, DEFAULT_RELEASE } from "./releases.ts";
+import { archiveOf, checkRelease, compareVersions, defaultsFor } from "./releases.ts";
 
 const store = z.enum(["khepri", "mnesia"]);
 
 const community = z.strictObject({
-  /** Default 0.7.3. */
+  /** Default 0.7.3, or 0.8.0 on RabbitMQ 4.3. */
   release: z.string().optional(),
   /** Stands in for GitHub's `releases/download` address, or names the .zip itself. */
   mirror: z
@@ -90,22 +90,28 @@ function chooseBundled({ store = "khepri", community }: Request, version: string
   return { kind: "bundled", application: "oncemq_dedup", store, environment: storeEnvironment(store) };
 }
 
-function chooseCommunity({ store = "mnesia", community = {}, nodes }: Request, version: string): CommunityChoice {
-  const { release = DEFAULT_RELEASE, mirror, path } = community;
+function chooseCommunity(request: Request, version: string): CommunityChoice {
+  const defaults = defaultsFor(version);
+  const { store = defaults.store, community = {}, nodes } = request;
+  const { release = defaults.release, mirror, path } = community;
   checkRelease(release, { version, store, nodes });
   const archive = archiveOf(release, version, mirror);
   const sha256 = community.sha256?.toLowerCase() ?? archive.sha256;
   if (!sha256 && !path) {
     throw new Error(
       `No checksum is recorded for the community plugin ${release} on RabbitMQ ${version}, so its download cannot ` +
-        `be checked. Set community.sha256, or use release ${DEFAULT_RELEASE} on RabbitMQ 4.2.`,
+        `be checked. Set community.sha256, or use release 0.7.3 on RabbitMQ 4.2.`,
     );
   }
   return {
     kind: "community",
     application: "rabbitmq_message_deduplication",
     store,
-    environment: storeEnvironment(store),
+    // Before 4.2 it is Khepri that must be asked for.
+    environment:
+      store === "khepri" && compareVersions(version, "4.2") < 0
+        ? { RABBITMQ_FEATURE_FLAGS: "+khepri_db" }
+        : storeEnvironment(store),
     release,
     url: archive.url,
     sha256,

@@ -1,7 +1,5 @@
 /** The community plugin's releases, and where each is known to work. */
 
-export const DEFAULT_RELEASE = "0.7.3";
-
 const DOWNLOADS = "https://github.com/noxdafox/rabbitmq-message-deduplication/releases/download";
 
 /** The maintainer publishes no checksums. This one is recorded by github.com/mpol1t/rabbitmq-dedup. */
@@ -37,7 +35,7 @@ const RELEASES = new Map<string, Release>([
       faults: [
         SPLIT_CACHE,
         {
-          when: ({ version }) => compare(version, "4.1.3") >= 0,
+          when: ({ version }) => compareVersions(version, "4.1.3") >= 0,
           reason: "on RabbitMQ 4.1.3 every second duplicate passes when confirms are on",
         },
       ],
@@ -55,7 +53,7 @@ const RELEASES = new Map<string, Release>([
       faults: [
         { when: onKhepriCluster, reason: "it is reported to fail on Khepri clusters" },
         {
-          when: ({ version, store }) => store === "mnesia" && compare(version, "4.3") >= 0,
+          when: ({ version, store }) => store === "mnesia" && compareVersions(version, "4.3") >= 0,
           reason: "RabbitMQ 4.3 has no Mnesia store",
         },
       ],
@@ -63,23 +61,29 @@ const RELEASES = new Map<string, Release>([
   ],
 ]);
 
+/** 0.7.3 is supported on Mnesia only. RabbitMQ 4.3 has no Mnesia, and needs the next release. */
+export function defaultsFor(version: string): { release: string; store: Broker["store"] } {
+  return compareVersions(version, "4.3") < 0
+    ? { release: "0.7.3", store: "mnesia" }
+    : { release: "0.8.0", store: "khepri" };
+}
+
 /** Throws unless this release is known, made for this broker, and free of recorded faults on it. */
 export function checkRelease(name: string, broker: Broker): void {
   const reason = objection(name, broker);
   if (!reason) return;
   const { version, store, nodes } = broker;
-  const where = objection(DEFAULT_RELEASE, { ...broker, store: "mnesia" }) ? "RabbitMQ 4.2" : `RabbitMQ ${version}`;
   throw new Error(
     `The community plugin ${name} cannot be used on RabbitMQ ${version} with ${store} and ${nodes} ` +
-      `${nodes === 1 ? "node" : "nodes"}: ${reason}. Release ${DEFAULT_RELEASE} works with store: mnesia on ${where}, ` +
-      `and plugin: bundled with either store on RabbitMQ 4.2.`,
+      `${nodes === 1 ? "node" : "nodes"}: ${reason}. On RabbitMQ 4.2, release 0.7.3 works with store: mnesia, ` +
+      `and plugin: bundled with either store.`,
   );
 }
 
 /** Where the archive for this broker is, and its checksum if one is recorded. */
 export function archiveOf(release: string, version: string, mirror = DOWNLOADS): { url: string; sha256?: string } {
   const series = version.split(".").slice(0, 2).join(".");
-  const toolchain = compare(version, "4.1") < 0 ? "erl26.2-elx1.16" : "erl27-elx1.18";
+  const toolchain = compareVersions(version, "4.1") < 0 ? "erl26.2-elx1.16" : "erl27-elx1.18";
   const file = `${release}/plugins-rmqv${series}.x-${toolchain}.zip`;
   const url = new URL(mirror);
   if (!url.pathname.endsWith(".zip")) url.pathname = `${url.pathname.replace(/\/+$/, "")}/${file}`;
@@ -90,14 +94,14 @@ function objection(name: string, broker: Broker): string | undefined {
   const release = RELEASES.get(name);
   if (!release) return `oncemq knows only releases ${[...RELEASES.keys()].join(", ")}`;
   const [first, last] = release.brokers;
-  if (compare(broker.version, first) < 0 || compare(broker.version, last) > 0) {
+  if (compareVersions(broker.version, first) < 0 || compareVersions(broker.version, last) > 0) {
     return `it is made for RabbitMQ ${first} to ${last}`;
   }
   return release.faults.find(({ when }) => when(broker))?.reason;
 }
 
 /** Compares as many parts as `bound` has. A version without a patch number counts as the newest of its series. */
-function compare(version: string, bound: string): number {
+export function compareVersions(version: string, bound: string): number {
   const parts = version.split(".").map(Number);
   const differences = bound.split(".").map((part, index) => (parts[index] ?? Infinity) - Number(part));
   return differences.find((difference) => difference !== 0) ?? 0;
