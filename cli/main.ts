@@ -1,10 +1,14 @@
 import { readFileSync } from "node:fs";
 import { Command } from "commander";
 import { packagePath } from "../infra/package.ts";
+import * as check from "./check.ts";
 import * as destroy from "./destroy.ts";
 import * as down from "./down.ts";
 import * as env from "./env.ts";
+import * as graph from "./graph.ts";
+import * as importCommand from "./import.ts";
 import * as pulumi from "./pulumi.ts";
+import * as render from "./render.ts";
 import * as status from "./status.ts";
 import * as up from "./up.ts";
 import * as verify from "./verify.ts";
@@ -19,7 +23,7 @@ const program = new Command("oncemq")
   .enablePositionalOptions()
   .showHelpAfterError("(add --help for usage)");
 
-const commands = [up, verify, status, env, down, destroy, pulumi];
+const commands = [up, verify, status, env, render, down, destroy, check, importCommand, graph, pulumi];
 for (const command of commands) command.register(program);
 
 // A reader such as `head` may leave early.

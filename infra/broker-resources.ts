@@ -41,7 +41,8 @@ export function createObjects(
   }
 
   for (const { vhost, name, durable, auto_delete: autoDelete, arguments: args } of objects.queues) {
-    const settings = { durable, autoDelete, argumentsJson: toJson(args) };
+    // A plain queue may state no type. RabbitMQ would add one, and the provider would then replace the queue.
+    const settings = { durable, autoDelete, argumentsJson: toJson({ "x-queue-type": "classic", ...args }) };
     const queue = new rabbitmq.Queue(id(vhost, name), { vhost: refer("vhost", vhost), name, settings }, opts);
     remember(queue.name, "queue", vhost, name);
   }

@@ -35,9 +35,14 @@ export function environment({ rabbitmq, redis, mysql, manifest }: Access): Envir
       REDIS_SENTINEL_PASSWORD: redis.sentinelPassword,
       REDIS_PASSWORD: redis.password,
     }),
-    ...(mysql && { MYSQL_URL: url("mysql", mysql.address, mysql.login, mysql.database) }),
+    ...(mysql && { MYSQL_URL: mysqlUrl(mysql) }),
     ONCEMQ_TOPOLOGY: Buffer.from(JSON.stringify(manifest)).toString("base64url"),
   };
+}
+
+/** Without TLS, MySQL's login needs the server's public key, which a client fetches only when it is told to. */
+export function mysqlUrl({ address, login, database }: NonNullable<Access["mysql"]>): string {
+  return `${url("mysql", address, login)}/${encode(database ?? "")}?allowPublicKeyRetrieval=true`;
 }
 
 export function url(scheme: string, { host, port }: Address, { user, password }: Login, path?: string): string {

@@ -38,10 +38,13 @@ export function manifest(topology: Topology, plugin: Manifest["plugin"], app?: s
     .map(({ name, arguments: args }): [string, QueueInfo] => [
       name,
       {
-        type: args["x-queue-type"] as string,
+        type: (args["x-queue-type"] as string | undefined) ?? "classic",
         dedupe: args[DEDUPLICATION] === true,
         bounded: "x-max-length" in args || "x-max-length-bytes" in args,
-        retry: consumes.includes(name) ? retryRoutes(name, topology.queues[name]?.retry ?? []) : undefined,
+        retry:
+          consumes.includes(name) && !topology.queues[name]?.plain
+            ? retryRoutes(name, topology.queues[name]?.retry ?? [])
+            : undefined,
       },
     ]);
   return { version: 1, plugin, exchanges: Object.fromEntries(exchanges), queues: Object.fromEntries(queues) };

@@ -2,6 +2,7 @@ import type * as pulumi from "@pulumi/pulumi";
 import type { BrokerDescription, StackDescription } from "../policies/input.ts";
 import type { Topology } from "../topology/schema.ts";
 import type { Access, Login } from "./environment.ts";
+import type { Forward } from "./kubernetes/forward/plan.ts";
 import type { Passwords } from "./secrets.ts";
 import type { BrokerConnection } from "./topology-component.ts";
 
@@ -36,4 +37,6 @@ export interface Servers {
   rabbitmq: Omit<Access["rabbitmq"], "vhost"> & { managementUrl: string };
   redis?: Access["redis"] & { replicas?: number };
   mysql?: { address: NonNullable<Access["mysql"]>["address"]; login: Login };
+  /** How to reach these addresses from outside a Kubernetes cluster. */
+  forward?: Forward;
 }

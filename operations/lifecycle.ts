@@ -13,6 +13,8 @@ const UNATTENDED = ["--yes", "--suppress-outputs", "--suppress-permalink=true"];
 /** Brings the stack in line with the program. The preview comes first, as only it lets the policy pack block anything. */
 export async function up(stack: Stack, { refresh = false } = {}): Promise<void> {
   await stack.pulumi(["stack", "select", "--create"]);
+  // A refresh talks to the broker before the program has run, and so before it has opened a port-forward.
+  if (refresh && stack.target === "kubernetes" && (await stack.findOutputs())) await stack.reach();
   progress(`Running Pulumi on stack "${stack.name}": a preview under the policy pack, then the update`);
   const pack = relative(projectRoot(), packagePath("policies"));
   await stack.pulumi(["up", ...UNATTENDED, "--policy-pack", pack, ...(refresh ? ["--refresh"] : [])], { show: true });

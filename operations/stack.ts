@@ -1,3 +1,5 @@
+import { openForward } from "../infra/kubernetes/forward/open.ts";
+import { clusterChoice, throughForward } from "../infra/kubernetes/forward/plan.ts";
 import type { StackOutputs } from "../infra/outputs.ts";
 import { type Engine, engineFor, runPulumi, type RunOptions, stackTarget } from "./engine.ts";
 
@@ -36,6 +38,15 @@ export class Stack {
 
   /** The outputs, with addresses that work from this machine. */
   async reach(): Promise<StackOutputs> {
-    return this.outputs();
+    const outputs = await this.outputs();
+    const { forward } = outputs.servers;
+    if (!forward) return outputs;
+    const json = await this.pulumi(["config", "--json", "--show-secrets"]);
+    const config = JSON.parse(json) as Record<string, { value?: string }>;
+    await openForward(
+      forward,
+      clusterChoice((key) => config[`kubernetes:${key}`]?.value),
+    );
+    return throughForward(outputs, forward);
   }
 }

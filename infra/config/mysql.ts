@@ -15,6 +15,9 @@ export function myCnf({ bind, port, bufferPoolBytes = 256 * 2 ** 20 }: MysqlConf
     `port = ${port}`,
     "mysqlx = OFF",
     "skip-name-resolve",
+    // Builds differ in their default.
+    "character-set-server = utf8mb4",
+    "collation-server = utf8mb4_0900_ai_ci",
     "secure-file-priv = NULL",
     "max-connections = 500",
     `innodb-buffer-pool-size = ${bufferPoolBytes}`,

@@ -4,7 +4,7 @@ import { rename, rm, writeFile } from "node:fs/promises";
 import { join } from "node:path";
 import { createConnection } from "mysql2/promise";
 import { administratorSql, myCnf } from "../config/mysql.ts";
-import type { Login } from "../environment.ts";
+import { type Login, mysqlUrl } from "../environment.ts";
 import { LOOPBACK } from "./ports.ts";
 import { processesUnder, terminate } from "./processes.ts";
 import { type Server, spawnIn } from "./server.ts";
@@ -55,7 +55,7 @@ export function mysqlServer(root: string, spec: MysqlSpec, { bin }: Tools): Serv
 
 /** Runs statements in order, as the administrator. */
 export async function runSql({ port, administrator }: MysqlSpec, statements: string[]): Promise<void> {
-  const connection = await createConnection({ host: LOOPBACK, port, ...administrator });
+  const connection = await createConnection(mysqlUrl({ address: { host: LOOPBACK, port }, login: administrator }));
   try {
     for (const statement of statements) await connection.query(statement);
   } catch (error) {

@@ -11,7 +11,7 @@ export const LOOPBACK = "127.0.0.1";
 export async function freePorts(count: number, except: number[] = []): Promise<number[]> {
   const ports = new Set<number>();
   while (ports.size < count) {
-    const port = randomInt(11_000, 32_768);
+    const port = randomInt(14_000, 32_768);
     if (!except.includes(port) && (await isFree(port))) ports.add(port);
   }
   return [...ports];

@@ -3,7 +3,7 @@ import { randomBytes } from "node:crypto";
 import { existsSync, mkdirSync, mkdtempSync, readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { assertWhole } from "../../infra/cluster.ts";
-import { url } from "../../infra/environment.ts";
+import { mysqlUrl, url } from "../../infra/environment.ts";
 import { removeServers } from "../../infra/local/groups.ts";
 import { withLock } from "../../infra/local/lock.ts";
 import { mysqlServer, type MysqlSpec } from "../../infra/local/mysql.ts";
@@ -130,7 +130,7 @@ async function mysql(dir: string) {
   return {
     spec,
     server,
-    url: (database?: string) => url("mysql", at(spec.port), spec.administrator, database),
+    url: (database?: string) => mysqlUrl({ address: at(spec.port), login: spec.administrator, database }),
     remove: () => removeWithServers(dir),
   };
 }

@@ -27,7 +27,11 @@ function kindOf(request: { getUrn(): string }): Kind {
 }
 
 function configure(request: Rpc.ConfigureRequest): Rpc.ConfigureResponse {
-  const config = fromRpc(request.getArgs()) as Record<string, string | undefined>;
+  // The engine does not know yet that this provider takes no secrets, and sends them wrapped.
+  const entries = Object.entries(fromRpc(request.getArgs()) as Record<string, string | { value: string }>);
+  const config = Object.fromEntries(
+    entries.map(([name, value]) => [name, typeof value === "object" ? value.value : value]),
+  );
   const required = (name: string): string => {
     const value = config[name] ?? process.env[`RABBITMQ_${name.toUpperCase()}`];
     if (!value) throw new Error(`The rabbitmq provider needs "${name}".`);
