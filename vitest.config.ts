@@ -8,6 +8,12 @@ const onServers = {
   expect: { poll: { timeout: 60_000, interval: 50 } },
 };
 
+const onKubernetes = {
+  testTimeout: 600_000,
+  hookTimeout: 900_000,
+  expect: { poll: { timeout: 180_000, interval: 500 } },
+};
+
 export default defineConfig({
   resolve: {
     alias: [{ find: /^oncemq\/([a-z-]+)$/, replacement: fileURLToPath(new URL("./$1/index.ts", import.meta.url)) }],
@@ -17,7 +23,7 @@ export default defineConfig({
     projects: [
       { extends: true, test: { name: "unit", include: ["test/unit/**/*.test.ts"], testTimeout: 60_000 } },
       { extends: true, test: { name: "servers", include: ["test/servers/**/*.test.ts"], ...onServers } },
-      { extends: true, test: { name: "kubernetes", include: ["test/kubernetes/**/*.test.ts"], ...onServers } },
+      { extends: true, test: { name: "kubernetes", include: ["test/kubernetes/**/*.test.ts"], ...onKubernetes } },
     ],
   },
 });

@@ -31,9 +31,12 @@ const commonSettings = z.object({
 });
 
 /** The whole Pulumi program: the servers that the stack's settings ask for, and the topology on them. */
-export function stack(topology: Topology, { customRules }: { customRules?: Rule[] } = {}): () => Promise<Outputs> {
-  return () => deploy(topology, customRules).catch(failForUser);
+export function stack(topology: Topology, { customRules }: { customRules?: Rule[] } = {}): Program {
+  // Commands that work without Pulumi read the topology from the program.
+  return Object.assign(() => deploy(topology, customRules).catch(failForUser), { topology });
 }
+
+type Program = (() => Promise<Outputs>) & { topology: Topology };
 
 type Outputs = { [Name in keyof StackOutputs]: pulumi.Input<StackOutputs[Name]> };
 

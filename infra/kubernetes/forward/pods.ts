@@ -1,0 +1,75 @@
+import { existsSync } from "node:fs";
+import { homedir } from "node:os";
+import { Duplex, PassThrough, Writable } from "node:stream";
+import { KubeConfig, PortForward } from "@kubernetes/client-node";
+import type { ClusterChoice, Request } from "./plan.ts";
+
+/** The API server knows who asks and says no, so trying again would not help. */
+export class Forbidden extends Error {}
+
+/** What is used here of the client's WebSocket. */
+interface Tunnel {
+  on(event: "close" | "error", listener: () => void): void;
+  terminate(): void;
+}
+
+/** Connections to a namespace's pods through the API server. Each is a tunnel of its own, so none outlives its pod. */
+export class Pods {
+  readonly destination: string;
+  readonly #request: Request;
+  readonly #config: KubeConfig;
+
+  constructor(request: Request) {
+    this.#request = request;
+    this.#enter();
+    this.#config = loadConfig(request);
+    const server = this.#config.getCurrentCluster()?.server;
+    if (!server) throw new Error(`The kubeconfig has no cluster for the context "${this.#config.currentContext}".`);
+    this.destination = `namespace ${request.forward.namespace} at ${server}`;
+  }
+
+  async connect(pod: string, port: number): Promise<Duplex> {
+    this.#enter();
+    const [toPod, fromPod] = [new PassThrough(), new PassThrough()];
+    const stream = Duplex.from({ writable: toPod, readable: fromPod }).on("error", () => undefined);
+    // The kubelet reports here that nothing listens on the port. It is given an empty write first.
+    const errors = new Writable({
+      write(message: Buffer, _encoding, done) {
+        if (message.length > 0) stream.destroy(new Error(message.toString()));
+        done();
+      },
+    });
+    const tunnel = (await new PortForward(this.#config)
+      .portForward(this.#request.forward.namespace, pod, [port], fromPod, errors, toPod)
+      .catch(({ message }: { message: string }) => {
+        const reason = `Cannot forward to pod ${pod} in ${this.destination}: ${message}`;
+        if (!/response: 40[13]/.test(message)) throw new Error(reason);
+        throw new Forbidden(`${reason}. The kubeconfig's user needs "get" and "create" on pods/portforward.`);
+      })) as Tunnel;
+    tunnel.on("close", () => fromPod.end());
+    stream.on("close", () => tunnel.terminate());
+    return stream;
+  }
+
+  /** A kubeconfig's relative paths, and the credential program that it may name, depend on both. */
+  #enter(): void {
+    process.env = this.#request.env;
+    if (existsSync(this.#request.cwd)) process.chdir(this.#request.cwd);
+  }
+}
+
+function loadConfig({ kubeconfig, context, cluster }: ClusterChoice): KubeConfig {
+  const config = new KubeConfig();
+  const path = kubeconfig?.replace(/^~(?=\/)/, homedir);
+  try {
+    if (!path) config.loadFromDefault();
+    else if (existsSync(path)) config.loadFromFile(path);
+    else config.loadFromString(path);
+  } catch (error) {
+    // eslint-disable-next-line preserve-caught-error -- A YAML error goes on to quote the file, credentials and all.
+    throw new Error(`Cannot read the kubeconfig: ${(error as Error).message.split("\n")[0]}`);
+  }
+  if (context) config.setCurrentContext(context);
+  if (cluster) config.contexts = config.contexts.map((each) => ({ ...each, cluster }));
+  return config;
+}

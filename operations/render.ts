@@ -1,0 +1,32 @@
+import { existsSync, readFileSync } from "node:fs";
+import { join } from "node:path";
+import { parse } from "yaml";
+import { render } from "../infra/kubernetes/render.ts";
+import { projectRoot } from "../infra/project.ts";
+import { ownSettings } from "../infra/settings.ts";
+import type { Topology } from "../topology/schema.ts";
+import { settingsFile, stackTarget } from "./engine.ts";
+import { importDefault } from "./inputs/topology-module.ts";
+
+/** A Kubernetes stack's manifests, from the project's files alone. */
+export async function renderStack(stack: string): Promise<string> {
+  if (stack !== "local" && !existsSync(settingsFile(stack))) throw new Error(`There is no ${settingsFile(stack)}.`);
+  if (stackTarget(stack) !== "kubernetes") {
+    throw new Error(`Stack "${stack}" has no manifests, as its oncemq:target is "${stackTarget(stack)}".`);
+  }
+  const { config } = parse(readFileSync(settingsFile(stack), "utf8")) as { config: Record<string, unknown> };
+  const asPulumiPasses = Object.entries(config).map(([key, value]): [string, string] => [
+    key,
+    typeof value === "string" ? value : JSON.stringify(value),
+  ]);
+  const { target, rules, passwords, ...settings } = ownSettings(Object.fromEntries(asPulumiPasses));
+  return render(settings, await programTopology());
+}
+
+/** Importing the program creates nothing: Pulumi does that by calling the function that it exports. */
+async function programTopology(): Promise<Topology> {
+  const { main = "index.ts" } = parse(readFileSync(join(projectRoot(), "Pulumi.yaml"), "utf8")) as { main?: string };
+  const program = (await importDefault(join(projectRoot(), main))) as { topology?: Topology } | undefined;
+  if (!program?.topology) throw new Error(`${main} must end with "export default stack(topology)".`);
+  return program.topology;
+}
