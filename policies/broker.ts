@@ -115,7 +115,8 @@ export class Broker {
   /** Whether the queue's argument or policy asks for deduplication. The community plugin takes all but `false` for yes. */
   asksToDeduplicate(queue: Queue): boolean {
     const value = queue.arguments[DEDUPLICATION] ?? this.#inForce(queue)[0]?.definition[DEDUPLICATION];
-    return value !== undefined && value !== false;
+    const off: unknown[] = this.description.plugin === "bundled" ? [false, "false", 0, "0"] : [false];
+    return value !== undefined && !off.includes(value);
   }
 
   deduplicates(queue: Queue): boolean {

@@ -65,14 +65,17 @@ export interface Permission {
 /** The name of both the queue argument and the exchange type. */
 export const DEDUPLICATION = "x-message-deduplication";
 
-/** The named exchanges that RabbitMQ creates in a vhost, with their types. No export lists them. */
-export const PREDECLARED_EXCHANGES = new Map([
-  ["amq.direct", "direct"],
-  ["amq.fanout", "fanout"],
-  ["amq.headers", "headers"],
-  ["amq.match", "headers"],
-  ["amq.topic", "topic"],
-  ["amq.rabbitmq.trace", "topic"],
-  ["amq.rabbitmq.log", "topic"],
-  ["amq.rabbitmq.event", "topic"],
-]);
+const PREDECLARED = {
+  "amq.direct": "direct",
+  "amq.fanout": "fanout",
+  "amq.headers": "headers",
+  "amq.match": "headers",
+  "amq.topic": "topic",
+  "amq.rabbitmq.trace": "topic",
+  "amq.rabbitmq.log": "topic",
+  "amq.rabbitmq.event": "topic",
+};
+export type PredeclaredExchange = keyof typeof PREDECLARED;
+
+/** The named exchanges that RabbitMQ or its own plugins create, with their types. No export lists them. */
+export const PREDECLARED_EXCHANGES = new Map(Object.entries(PREDECLARED));

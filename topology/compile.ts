@@ -5,6 +5,7 @@ import {
   DEDUPLICATION,
   type Exchange,
   type Permission,
+  PREDECLARED_EXCHANGES,
   type Queue,
 } from "./broker-objects.ts";
 import * as names from "./names.ts";
@@ -52,12 +53,22 @@ export function compile(topology: Topology): BrokerObjects {
       ),
     ),
     bindings: place(parts.flatMap((part) => part.bindings)),
-    policies: [],
+    policies: Object.entries(topology.policies).map(([name, { pattern, applyTo, priority, definition }]) => ({
+      vhost,
+      name,
+      pattern,
+      "apply-to": applyTo,
+      priority,
+      definition,
+    })),
     permissions: Object.entries(topology.apps).map(([name, app]): Permission => ({
       vhost,
       user: names.appUser(vhost, name),
       configure: only([]),
-      write: only([...app.publishes, ...app.consumes.map(names.retryExchange)]),
+      write: only([
+        ...app.publishes,
+        ...app.consumes.filter((each) => !topology.queues[each]?.plain).map(names.retryExchange),
+      ]),
       read: only(app.consumes),
     })),
   };
@@ -73,7 +84,15 @@ function compileExchange(topology: Topology, name: string, settings: ExchangeSet
     ...settings.arguments,
   };
   const inbound = declaredBindings(topology, settings.bind, "exchange", name);
-  if (!settings.dedupe) return { exchanges: [exchange(name, settings.type, routing)], queues: [], bindings: inbound };
+  // An exchange of RabbitMQ's own is listed only to be bound.
+  if (PREDECLARED_EXCHANGES.has(name)) return { exchanges: [], queues: [], bindings: inbound };
+  if (!settings.dedupe) {
+    return {
+      exchanges: [{ ...exchange(name, settings.type, routing), ...lifetime(settings) }],
+      queues: [],
+      bindings: inbound,
+    };
+  }
 
   const { window, maxKeys } = settings.dedupe;
   const filter = names.dedupeExchange(name, window, maxKeys);
@@ -92,6 +111,7 @@ function compileExchange(topology: Topology, name: string, settings: ExchangeSet
 
 /** Each queue has its own exchange for retrying and parking, because the default exchange would reach every queue. */
 function compileQueue(topology: Topology, name: string, settings: QueueSettings): Part {
+  if (settings.plain) return compilePlainQueue(topology, name, settings);
   const retry = names.retryExchange(name);
   const delays = [...new Set(settings.retry)];
   const deadLetterTo = (key: string): Arguments => ({
@@ -128,6 +148,24 @@ function compileQueue(topology: Topology, name: string, settings: QueueSettings)
       ...delays.map((delayMs) => binding(retry, "queue", names.delayQueue(name, delayMs), names.delayKey(delayMs))),
     ],
   };
+}
+
+function compilePlainQueue(topology: Topology, name: string, settings: QueueSettings): Part {
+  const args = {
+    ...(settings.type && { "x-queue-type": settings.type }),
+    ...(settings.dedupe && { [DEDUPLICATION]: true }),
+    ...(settings.maxLength && { "x-max-length": settings.maxLength, "x-overflow": "reject-publish" }),
+    ...settings.arguments,
+  };
+  return {
+    exchanges: [],
+    queues: [{ ...queue(name, args), ...lifetime(settings) }],
+    bindings: declaredBindings(topology, settings.bind, "queue", name),
+  };
+}
+
+function lifetime({ durable, autoDelete }: ExchangeSettings | QueueSettings): Pick<Queue, "durable" | "auto_delete"> {
+  return { durable, auto_delete: autoDelete };
 }
 
 function declaredBindings(

@@ -1,4 +1,5 @@
 import { z } from "zod";
+import { PREDECLARED_EXCHANGES, type PredeclaredExchange } from "./broker-objects.ts";
 import { type Duration, parseDuration } from "./duration.ts";
 
 const MAX_NAME_BYTES = 255;
@@ -9,14 +10,15 @@ const shortString = z
   .string()
   .refine((text) => Buffer.byteLength(text) <= MAX_NAME_BYTES, `Must be at most ${MAX_NAME_BYTES} bytes long`);
 
-const vhostName = shortString
+export const vhostName = shortString
   .min(1)
   .regex(/^[^@\p{Cc}]*$/u, 'Must not contain a control character, or "@", which breaks the Pulumi provider\'s ids')
   .refine((name) => name !== "." && name !== "..", "Cannot be addressed in the management API's URLs");
 
-const objectName = vhostName
-  .regex(/^[^/]*$/, 'Must not contain "/", which breaks the Pulumi provider\'s binding ids')
-  .refine((name) => !name.startsWith("amq."), 'Must not start with "amq.", which RabbitMQ reserves');
+export const objectName = vhostName.regex(
+  /^[^/]*$/,
+  'Must not contain "/", which breaks the Pulumi provider\'s binding ids',
+);
 
 /** An app's name is also its MySQL database and user. */
 const appName = z
@@ -37,47 +39,85 @@ const milliseconds = z
 const count = z.int().positive();
 const rawArguments = z.record(z.string(), z.json());
 
-const binding = z.union([
+export const binding = z.union([
   shortString,
   z.strictObject({ key: shortString.default(""), arguments: rawArguments.default({}) }),
 ]);
 /** From each source exchange: a routing key, `{ key, arguments }`, or a list of those. */
 const bind = z.record(z.string(), z.union([binding, z.array(binding).min(1)])).default({});
 
-const exchange = z.strictObject({
-  type: z.enum(["direct", "topic", "fanout", "headers"]),
-  /** Drops a second copy of a key for `window`. Past `maxKeys`, keys are forgotten early. */
-  dedupe: z
-    .strictObject({
-      window: milliseconds,
-      maxKeys: count,
-      /** The expected peak of new keys a second. The rules check that `maxKeys` lasts for the window. */
-      ratePerSecond: z.number().positive().optional(),
-    })
-    .optional(),
-  /** What happens to a message that matches no binding: kept in `oncemq.unroutable`, or returned to its publisher. */
-  unroutable: z.enum(["keep", "return"]).default("keep"),
-  bind,
-  /** Raw arguments, which win over the compiled ones. The Pulumi provider sends only strings for an exchange. */
-  arguments: z.record(z.string(), z.string()).default({}),
+/** For objects that were not made with oncemq in mind, as `oncemq import` writes them. */
+const plainness = {
+  /** Declares the object exactly as written: with no companions, and no arguments but its own. */
+  plain: z.boolean().default(false),
+  /** Only a plain object can be transient or auto-delete. */
+  durable: z.boolean().default(true),
+  autoDelete: z.boolean().default(false),
+};
+
+const BUILT_IN_TYPES = ["direct", "topic", "fanout", "headers"] as const;
+export const exchangeType = z.custom<(typeof BUILT_IN_TYPES)[number] | `x-${string}`>(
+  (type) => typeof type === "string" && (type.startsWith("x-") || (BUILT_IN_TYPES as readonly string[]).includes(type)),
+  {
+    error: 'Must be "direct", "topic", "fanout", "headers" or, for a plain exchange, a plugin\'s "x-..." type',
+    abort: true,
+  },
+);
+
+const exchange = z
+  .strictObject({
+    type: exchangeType,
+    ...plainness,
+    /** Drops a second copy of a key for `window`. Past `maxKeys`, keys are forgotten early. */
+    dedupe: z
+      .strictObject({
+        window: milliseconds,
+        maxKeys: count,
+        /** The expected peak of new keys a second. The rules check that `maxKeys` lasts for the window. */
+        ratePerSecond: z.number().positive().optional(),
+      })
+      .optional(),
+    /** What happens to a message that matches no binding: kept in `oncemq.unroutable`, or returned to its publisher. */
+    unroutable: z.enum(["keep", "return"]).optional(),
+    bind,
+    /** Raw arguments, which win over the compiled ones. The Pulumi provider sends only strings for an exchange. */
+    arguments: z.record(z.string(), z.string()).default({}),
+  })
+  .transform((settings) => ({ ...settings, unroutable: settings.unroutable ?? (settings.plain ? "return" : "keep") }));
+
+const queue = z
+  .strictObject({
+    /** The default is "classic". Only a plain queue can be a stream. */
+    type: z.enum(["classic", "quorum", "stream"]).optional(),
+    ...plainness,
+    /** Refuses a second copy of a key while the first is queued or unacknowledged. Classic queues only. */
+    dedupe: z.boolean().default(false),
+    bind,
+    /** The wait before each further attempt. After the last, or at once when there is none, the message is parked. */
+    retry: z.array(milliseconds).default([]),
+    /** Refuses publishes past this many ready messages. On a dedup queue, a nack then no longer proves a duplicate. */
+    maxLength: count.optional(),
+    /**
+     * Parks what a consumer rejects. Set it on a dedup queue whose consumers do not use the kit; duplicates are then
+     * parked too, with the reason `maxlen`. Other queues always park their rejects.
+     */
+    keepRejects: z.boolean().default(false),
+    /** Raw arguments, which win over the compiled ones. */
+    arguments: rawArguments.default({}),
+  })
+  .transform((settings) => ({ ...settings, type: settings.type ?? (settings.plain ? undefined : "classic") }));
+
+/** The Pulumi provider sends a policy's values as strings, and turns those that read as whole numbers back. */
+export const policyValue = z.union([z.int(), z.string().refine((text) => !/^[+-]?\d+$/.test(text))], {
+  error: "Must be a whole number, or text that does not read as one: the Pulumi provider can send nothing else",
 });
 
-const queue = z.strictObject({
-  type: z.enum(["classic", "quorum"]).default("classic"),
-  /** Refuses a second copy of a key while the first is queued or unacknowledged. Classic queues only. */
-  dedupe: z.boolean().default(false),
-  bind,
-  /** The wait before each further attempt. After the last, or at once when there is none, the message is parked. */
-  retry: z.array(milliseconds).default([]),
-  /** Refuses publishes past this many ready messages. On a dedup queue, a nack then no longer proves a duplicate. */
-  maxLength: count.optional(),
-  /**
-   * Parks what a consumer rejects. Set it on a dedup queue whose consumers do not use the kit; duplicates are then
-   * parked too, with the reason `maxlen`. Other queues always park their rejects.
-   */
-  keepRejects: z.boolean().default(false),
-  /** Raw arguments, which win over the compiled ones. */
-  arguments: rawArguments.default({}),
+/** A RabbitMQ policy. */
+export const policy = z.strictObject({
+  pattern: z.string(),
+  applyTo: z.enum(["all", "exchanges", "queues", "classic_queues", "quorum_queues", "streams"]).default("all"),
+  priority: z.int().default(0),
+  definition: z.record(z.string(), policyValue).refine((keys) => Object.keys(keys).length > 0, "Must set something"),
 });
 
 const app = z.strictObject({
@@ -95,6 +135,7 @@ export const topologySchema = z
     vhost: vhostName,
     exchanges: z.record(objectName, exchange).default({}),
     queues: z.record(objectName, queue).default({}),
+    policies: z.record(vhostName, policy).default({}),
     apps: z.record(appName, app).default({}),
   })
   .check(({ value, issues }) => {
@@ -105,25 +146,50 @@ export const topologySchema = z
       if (!Object.hasOwn(value[kind], name)) report(path, `"${name}" is not among the declared ${kind}`);
     };
     for (const kind of ["exchanges", "queues"] as const) {
-      for (const [name, { bind }] of Object.entries<{ bind: object }>(value[kind])) {
-        for (const source of Object.keys(bind)) refer("exchanges", source, [kind, name, "bind", source]);
+      for (const [name, settings] of Object.entries<ExchangeSettings | QueueSettings>(value[kind])) {
+        for (const source of Object.keys(settings.bind)) {
+          if (!PREDECLARED_EXCHANGES.has(source)) refer("exchanges", source, [kind, name, "bind", source]);
+        }
+        if (!settings.plain && name.startsWith("amq.")) {
+          report([kind, name], 'Must not start with "amq.", which RabbitMQ reserves');
+        }
+        for (const key of settings.plain ? compiledOnly(settings) : plainOnly(settings)) {
+          report(
+            [kind, name, key],
+            settings.plain ? "Needs the companions that `plain` leaves out" : "Needs `plain: true`",
+          );
+        }
       }
     }
     for (const [name, { publishes, consumes }] of Object.entries(value.apps)) {
       publishes.forEach((target, i) => refer("exchanges", target, ["apps", name, "publishes", i]));
       consumes.forEach((target, i) => refer("queues", target, ["apps", name, "consumes", i]));
     }
-    for (const [name, { type, dedupe }] of Object.entries(value.queues)) {
+    for (const [name, { type = "classic", dedupe }] of Object.entries(value.queues)) {
       if (dedupe && type !== "classic") {
         report(["queues", name, "dedupe"], "Only a classic queue deduplicates. Set `dedupe` on its exchange instead");
       }
     }
-    for (const [name, { dedupe, unroutable }] of Object.entries(value.exchanges)) {
-      if (dedupe && unroutable === "return") {
+    for (const [name, { dedupe, unroutable, plain }] of Object.entries(value.exchanges)) {
+      if (dedupe && !plain && unroutable === "return") {
         report(["exchanges", name, "unroutable"], 'Must be "keep" with `dedupe`, where a return means a duplicate');
       }
     }
   });
+
+function plainOnly({ type, durable, autoDelete }: ExchangeSettings | QueueSettings): string[] {
+  return namesOf({ type: type === "stream" || type?.startsWith("x-"), durable: !durable, autoDelete });
+}
+
+function compiledOnly(settings: ExchangeSettings | QueueSettings): string[] {
+  return "retry" in settings
+    ? namesOf({ retry: settings.retry.length > 0, keepRejects: settings.keepRejects })
+    : namesOf({ dedupe: settings.dedupe, unroutable: settings.unroutable === "keep" });
+}
+
+function namesOf(flags: Record<string, unknown>): string[] {
+  return Object.keys(flags).filter((name) => flags[name]);
+}
 
 /** A validated topology, with defaults filled in and durations in milliseconds. */
 export type Topology = z.output<typeof topologySchema>;
@@ -131,7 +197,7 @@ export type ExchangeSettings = z.output<typeof exchange>;
 export type QueueSettings = z.output<typeof queue>;
 
 type Bound<Input extends { bind?: Record<string, unknown> }, Source extends string> = Omit<Input, "bind"> & {
-  bind?: Partial<Record<Source, NonNullable<Input["bind"]>[string]>>;
+  bind?: Partial<Record<Source | PredeclaredExchange, NonNullable<Input["bind"]>[string]>>;
 };
 
 /** What a user writes. The names of the exchanges and queues are part of the type. */
@@ -139,5 +205,6 @@ export interface TopologyInput<E extends string, Q extends string> {
   vhost: string;
   exchanges?: Record<E, Bound<z.input<typeof exchange>, NoInfer<E>>>;
   queues?: Record<Q, Bound<z.input<typeof queue>, NoInfer<E>>>;
+  policies?: Record<string, z.input<typeof policy>>;
   apps?: Record<string, { publishes?: NoInfer<E>[]; consumes?: NoInfer<Q>[]; namespace?: string }>;
 }

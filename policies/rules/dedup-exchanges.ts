@@ -45,8 +45,9 @@ export const dedupCacheNoTtl: Rule = {
   severity: "warning",
   description:
     "Without `x-cache-ttl`, a cache fills up and stays full. The community plugin then often evicts the newest keys.",
-  exchange: onDedupExchange(({ arguments: args }) => {
-    if (Object.hasOwn(args, "x-cache-ttl")) return;
+  exchange: onDedupExchange((exchange, broker) => {
+    if (Object.hasOwn(exchange.arguments, "x-cache-ttl")) return;
+    if (broker.policies(exchange).some(({ definition }) => Object.hasOwn(definition, "x-cache-ttl"))) return;
     return "has no x-cache-ttl, so its cache fills up and then evicts keys, with the community plugin often the newest. Set the argument to the window in milliseconds.";
   }),
 };
@@ -74,13 +75,13 @@ export const dedupCacheDisk: Rule = {
   name: "dedup-cache-disk",
   severity: "error",
   description:
-    'Community plugin: `x-cache-persistence: "disk"` forgets its keys at a restart, except after a clean stop of a Mnesia cluster. A warning where the input does not rule that set-up out.',
+    '`x-cache-persistence: "disk"` forgets its keys when the broker restarts, except with the community plugin after a clean stop of a Mnesia cluster. A warning where the input does not rule that set-up out.',
   exchange: onDedupExchange(({ arguments: args }, broker) => {
-    if (args["x-cache-persistence"] !== "disk" || !broker.mayRunCommunityPlugin) return;
-    const { nodes, store } = broker.description;
+    if (args["x-cache-persistence"] !== "disk") return;
+    const { nodes, store, plugin } = broker.description;
     return errorIf(
-      nodes === 1 || store === "khepri",
-      'has x-cache-persistence "disk", but the community plugin keeps keys only through a clean restart of a Mnesia cluster, and otherwise lets their duplicates pass. Use "memory", and guard the consumer.',
+      plugin === "bundled" || nodes === 1 || store === "khepri",
+      'has x-cache-persistence "disk", but its keys are forgotten when the broker restarts, and their duplicates pass. Only the community plugin keeps them, through a clean stop of a Mnesia cluster. Use "memory", and guard the consumer.',
     );
   }),
 };
@@ -89,12 +90,13 @@ export const dedupExchangePolicy: Rule = {
   name: "dedup-exchange-policy",
   severity: "warning",
   description:
-    "Cache settings in a policy take effect, if at all, only when it is applied after the exchange was declared.",
+    "Community plugin: cache settings in a policy take effect, if at all, only when it is applied after the exchange was declared.",
   exchange: onDedupExchange(function* (exchange, broker) {
+    if (!broker.mayRunCommunityPlugin) return;
     for (const { name, definition } of broker.policies(exchange)) {
       const keys = CACHE_ARGUMENTS.filter((key) => Object.hasOwn(definition, key));
       if (keys.length === 0) continue;
-      yield `gets ${keys.join(", ")} from policy ${show(name)}, which is ignored when the policy is older than the exchange or sets other keys too. Use arguments.`;
+      yield `gets ${keys.join(", ")} from policy ${show(name)}, which the community plugin ignores when the policy is older than the exchange or sets other keys too. Use arguments.`;
     }
   }),
 };

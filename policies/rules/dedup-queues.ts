@@ -1,8 +1,8 @@
-import { type Arguments, DEDUPLICATION } from "../../topology/broker-objects.ts";
+import { DEDUPLICATION } from "../../topology/broker-objects.ts";
 import { groupBy } from "../collections.ts";
 import { show } from "../finding.ts";
 import { fansOut } from "../routes.ts";
-import { errorIf, type Rule, type Verdict } from "../rule.ts";
+import { errorIf, type Rule } from "../rule.ts";
 
 export const dedupQueueType: Rule = {
   name: "dedup-queue-type",
@@ -18,26 +18,24 @@ export const dedupQueueType: Rule = {
   },
 };
 
-function notBoolean(args: Arguments): Verdict {
-  const value = args[DEDUPLICATION];
-  if (value === undefined || typeof value === "boolean") return;
-  const meansYes = value === "true" || value === 1;
-  const outcome = meansYes
-    ? 'It works only because the community plugin takes any such value for true, "false" included'
-    : "The community plugin takes that for true, and drops messages that repeat a key";
-  return errorIf(
-    !meansYes,
-    `has ${DEDUPLICATION} ${show(value)}, which is not a boolean. ${outcome}. Use true or false.`,
-  );
-}
-
 export const dedupValueBoolean: Rule = {
   name: "dedup-value-boolean",
   severity: "error",
   description:
-    'The community plugin takes every `x-message-deduplication` but the boolean `false` for true, `"false"` and `0` included. A warning for `"true"` and `1`.',
-  queue: (queue) => notBoolean(queue.arguments),
-  policy: (policy) => notBoolean(policy.definition),
+    'The community plugin takes every `x-message-deduplication` but the boolean `false` for true, `"false"` and `0` included, and a policy with such a value is refused. A warning for an argument that the plugin reads as it was meant.',
+  queue({ arguments: args }, broker) {
+    const value = args[DEDUPLICATION];
+    if (value === undefined || typeof value === "boolean") return;
+    return errorIf(
+      broker.mayRunCommunityPlugin && value !== "true" && value !== 1,
+      `has ${DEDUPLICATION} ${show(value)}, which is not a boolean. The community plugin takes any such value for true, even "false" and 0, and drops messages that repeat a key. Use true or false.`,
+    );
+  },
+  policy({ definition }) {
+    const value = definition[DEDUPLICATION];
+    if (value === undefined || typeof value === "boolean") return;
+    return `sets ${DEDUPLICATION} to ${show(value)}, which is not a boolean, so the broker refuses the policy. Give the queues the argument instead.`;
+  },
 };
 
 export const dedupQueuePolicy: Rule = {

@@ -1,0 +1,35 @@
+import { api, Management } from "../../infra/management.ts";
+import type { BrokerDescription } from "../../policies/input.ts";
+import { readDefinitions } from "../../topology/definitions.ts";
+import { definitionsSource } from "./definitions-file.ts";
+import { parseJson } from "./json.ts";
+import type { Source } from "./source.ts";
+import { refuseOversize } from "./text.ts";
+
+/** Reads a broker's definitions, and asks it what no export tells. */
+export async function readLiveBroker(url: string, vhost?: string): Promise<Source> {
+  if (!/^https?:\/\//i.test(url))
+    throw new Error("A management URL starts with http:// or https://, and its usual port is 15672.");
+  // People paste the address of the export itself, too.
+  const management = new Management(url.replace(/\/api(\/definitions)?\/?$/, ""));
+  const { text } = await management.send("GET", vhost === undefined ? "definitions" : api`definitions/${vhost}`);
+  refuseOversize(Buffer.byteLength(text));
+  const source = definitionsSource(readDefinitions(parseJson(text, management.endpoint), vhost));
+  return { ...source, input: { ...source.input, broker: { ...source.input.broker, ...(await describe(management)) } } };
+}
+
+async function describe(management: Management): Promise<BrokerDescription> {
+  const [nodes, flags = []] = await Promise.all([
+    management.get<{ enabled_plugins?: string[] }[]>("nodes"),
+    // RabbitMQ 3.6 has no feature flags.
+    management.find<{ name: string; state: string }[]>("feature-flags"),
+  ]);
+  // A node reports its plugins with its first statistics, and never where those are switched off.
+  const plugins = nodes.find(({ enabled_plugins }) => enabled_plugins?.length)?.enabled_plugins;
+  const community = plugins?.includes("rabbitmq_message_deduplication") ? "community" : "none";
+  return {
+    nodes: nodes.length,
+    store: flags.some(({ name, state }) => name === "khepri_db" && state === "enabled") ? "khepri" : "mnesia",
+    plugin: plugins && (plugins.includes("oncemq_dedup") ? "bundled" : community),
+  };
+}

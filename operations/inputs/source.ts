@@ -1,0 +1,74 @@
+import { extname } from "node:path";
+import type { Subject } from "../../policies/finding.ts";
+import type { CheckInput } from "../../policies/input.ts";
+import type { BrokerObjects } from "../../topology/broker-objects.ts";
+import { type Definitions, inVhost } from "../../topology/definitions.ts";
+import type { Topology } from "../../topology/schema.ts";
+import { InputError, reading } from "./input-error.ts";
+
+/** What `check`, `import` and `graph` work on. */
+export interface Source {
+  input: CheckInput & { objects: BrokerObjects };
+  /** One of these two, by what was read. */
+  definitions?: Definitions;
+  topologies?: Topology[];
+  /** The path, where it is a file. */
+  file?: string;
+  /** Indexes the file, to find the line on which an object is declared. */
+  lines?: () => (subject: Subject) => number | undefined;
+}
+
+export interface SourceOptions {
+  /** Read the broker in RABBITMQ_MANAGEMENT_URL. */
+  live?: boolean;
+  /** Keep to this vhost. It also names that of a one-vhost export that does not say. */
+  vhost?: string;
+}
+
+export function isModule(path: string): boolean {
+  return /^\.[cm]?[jt]s$/i.test(extname(path));
+}
+
+/** Reads a topology module, a definitions file, standard input ("-") or a management URL. */
+export async function readSource(location: string | undefined, { live, vhost }: SourceOptions): Promise<Source> {
+  if (Boolean(live) === (location !== undefined)) {
+    throw new InputError('Give one input: a file, "-" for standard input, a management URL, or --live.');
+  }
+  const source = await open(location, vhost);
+  return vhost === undefined ? source : narrow(source, vhost);
+}
+
+async function open(location: string | undefined, vhost?: string): Promise<Source> {
+  // Any scheme counts, so that a URL's password is never echoed as a file's name.
+  if (location === undefined || /^[a-z][a-z\d+.-]+:\/\//i.test(location)) {
+    const url = location ?? process.env.RABBITMQ_MANAGEMENT_URL;
+    if (!url) throw new InputError('--live needs RABBITMQ_MANAGEMENT_URL, which "oncemq env" prints.');
+    return reading("The broker", async () => (await import("./live-broker.ts")).readLiveBroker(url, vhost));
+  }
+  const name = location === "-" ? "standard input" : location;
+  return reading(name, async () =>
+    isModule(location)
+      ? (await import("./topology-module.ts")).readTopologyModule(location)
+      : (await import("./definitions-file.ts")).readDefinitionsFile(location, name, vhost),
+  );
+}
+
+function narrow({ input, definitions, topologies, ...rest }: Source, vhost: string): Source {
+  const objects = inVhost(input.objects, vhost);
+  if (objects.vhosts.length === 0) {
+    const present = input.objects.vhosts.map(({ name }) => JSON.stringify(name)).join(", ") || "none";
+    throw new InputError(`The input has no vhost ${JSON.stringify(vhost)}. It has ${present}.`);
+  }
+  const users = new Set(objects.permissions.map(({ user }) => user));
+  return {
+    ...rest,
+    input: { ...input, objects, stack: undefined },
+    topologies: topologies?.filter((topology) => topology.vhost === vhost),
+    definitions: definitions && {
+      ...definitions,
+      objects,
+      users: definitions.users.filter(({ name }) => users.has(name)),
+      others: definitions.others.filter((other) => (other.vhost ?? vhost) === vhost),
+    },
+  };
+}
