@@ -1,3 +1,4 @@
+import type { BrokerDescription } from "../policies/input.ts";
 import type { BrokerObjects } from "../topology/broker-objects.ts";
 import type { Environment } from "./environment.ts";
 import type { Servers } from "./target.ts";
@@ -12,6 +13,8 @@ export interface StackOutputs {
   servers: Servers;
   /** What was declared on the broker, as JSON of `BrokerObjects`. As text, it takes one line of a preview. */
   objects: string;
+  /** The deduplication plugin that the broker runs. */
+  plugin: BrokerDescription["plugin"];
 }
 
 export function declaredObjects({ objects }: StackOutputs): BrokerObjects {

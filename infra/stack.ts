@@ -1,3 +1,4 @@
+import { createHash } from "node:crypto";
 import * as pulumi from "@pulumi/pulumi";
 import { z } from "zod";
 import { topologyInput } from "../policies/input.ts";
@@ -89,10 +90,15 @@ async function deploy(topology: Topology, customRules: Rule[] | undefined): Prom
     );
 
   const { servers } = plan.create({ passwords, declare, environmentOf });
-  return {
+  const outputs = {
     environment: pulumi.secret(environmentOf(servers)),
     apps: pulumi.secret(Object.fromEntries(apps.map((app) => [app, environmentOf(servers, app)]))),
     servers: pulumi.secret(servers),
     objects: JSON.stringify(compile(topology)),
+    plugin: plan.broker.plugin,
   };
+  // A preview counts only changed resources. This one changes when nothing but an output does.
+  const digest = pulumi.jsonStringify(outputs).apply((json) => createHash("sha256").update(json).digest("hex"));
+  new pulumi.ComponentResource("oncemq:index:Outputs", "outputs", { digest });
+  return outputs;
 }

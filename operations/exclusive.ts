@@ -18,7 +18,8 @@ export async function exclusively<T>(stack: Stack, work: () => Promise<T>): Prom
   if (stack.target !== "local") return withLock(mark, work, onBusy);
 
   const recovering = async (): Promise<T> => {
-    if (existsSync(mark)) await recover(stack, mark);
+    stack.unfinished = existsSync(mark);
+    if (stack.unfinished) await recover(stack, mark);
     await writeFile(mark, "");
     // The engine and its plugins inherit the mark, so that the next command can end those that outlive us.
     stack.engine.env[MARK] = mark;

@@ -10,14 +10,33 @@ import { progress } from "./terminal.ts";
 
 const UNATTENDED = ["--yes", "--suppress-outputs", "--suppress-permalink=true"];
 
-/** Brings the stack in line with the program. The preview comes first, as only it lets the policy pack block anything. */
+/**
+ * Brings the stack in line with the program. A preview always comes first, as only there can the policy pack block
+ * anything. On a local stack it is quiet, and the update is left out when it would change nothing.
+ */
 export async function up(stack: Stack, { refresh = false } = {}): Promise<void> {
   await stack.pulumi(["stack", "select", "--create"]);
-  // A refresh talks to the broker before the program has run, and so before it has opened a port-forward.
-  if (refresh && stack.target === "kubernetes" && (await stack.findOutputs())) await stack.reach();
-  progress(`Running Pulumi on stack "${stack.name}": a preview under the policy pack, then the update`);
-  const pack = relative(projectRoot(), packagePath("policies"));
-  await stack.pulumi(["up", ...UNATTENDED, "--policy-pack", pack, ...(refresh ? ["--refresh"] : [])], { show: true });
+  const flags = ["--policy-pack", relative(projectRoot(), packagePath("policies")), ...(refresh ? ["--refresh"] : [])];
+  progress(`Previewing stack "${stack.name}" under the policy pack`);
+  if (stack.target === "local") {
+    const preview = await stack
+      .pulumi(["preview", "--suppress-outputs", "--color=never", ...flags])
+      .catch((error: Error) => {
+        throw Object.assign(error, { message: withoutSteps(error.message) });
+      });
+    if (/^Resources:\n +\d+ unchanged$/m.test(preview) && !refresh && !stack.unfinished) {
+      console.log(withoutSteps(preview).trim());
+      return;
+    }
+    progress("Starting the servers and declaring the topology");
+    flags.push("--skip-preview");
+  }
+  await stack.pulumi(["up", ...UNATTENDED, ...flags], { show: true });
+}
+
+/** The engine's output from its findings on, without the line for each resource before them. */
+function withoutSteps(output: string): string {
+  return output.slice(Math.max(0, output.search(/^(Policies|Diagnostics|Resources):/m)));
 }
 
 export async function destroy(stack: Stack): Promise<void> {

@@ -5,6 +5,9 @@ import { type Engine, engineFor, runPulumi, type RunOptions, stackTarget } from 
 
 /** One stack of the project in the working directory. */
 export class Stack {
+  /** Whether the last command that changed this local stack failed or was cut short. */
+  unfinished = false;
+
   private constructor(
     readonly name: string,
     readonly target: ReturnType<typeof stackTarget>,

@@ -20,6 +20,7 @@ export function rabbitmqConf({ bind, ports, nodes, administrator, extra }: Rabbi
     "prometheus.tcp.ip": bind,
     "prometheus.tcp.port": ports.prometheus,
     "log.console": true,
+    "log.console.use_colors": "off",
     "log.file": false,
     "cluster_formation.peer_discovery_backend": "classic_config",
     ...Object.fromEntries(nodes.map((node, i) => [`cluster_formation.classic_config.nodes.${i + 1}`, node])),

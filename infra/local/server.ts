@@ -7,6 +7,8 @@ import { retry } from "../wait.ts";
 import { MARK, PID_FILE, readOrEmpty, runningPid, terminate } from "./processes.ts";
 
 const START_TIMEOUT_MS = 300_000;
+/** RabbitMQ follows the cause of a failed boot with some forty lines of crash report. */
+const LOG_TAIL_LINES = 60;
 const LOG_FILE = "server.log";
 const STAMP_FILE = "server.stamp";
 
@@ -41,7 +43,7 @@ export async function start(server: Server): Promise<void> {
     await retry(server.probe, { timeoutMs: START_TIMEOUT_MS, hopeless: ended });
   } catch (cause) {
     const log = join(server.dir, LOG_FILE);
-    const tail = readOrEmpty(log).trimEnd().split("\n").slice(-25).join("\n");
+    const tail = readOrEmpty(log).trimEnd().split("\n").slice(-LOG_TAIL_LINES).join("\n");
     throw new Error(`${server.name} did not start (${(cause as Error).message}). The end of ${log}:\n${tail}`, {
       cause,
     });

@@ -22,7 +22,7 @@ export function verify(outputs: StackOutputs): Promise<Verdict[]> {
   const { environment, servers, apps } = outputs;
   const objects = declaredObjects(outputs);
   // A broker of someone else's need not have a plugin when the topology asks for none.
-  const deduplicates = JSON.stringify(objects).includes(DEDUPLICATION) || !servers.description.startsWith("existing");
+  const deduplicates = JSON.stringify(objects).includes(DEDUPLICATION) || outputs.plugin !== "none";
   const { redis } = servers;
   const checks: Record<string, (() => Promise<string>) | false | undefined> = {
     "RabbitMQ cluster": async () => {
