@@ -23,6 +23,8 @@ export async function createCgroups(name: string) {
     for (const file of controllers === "cpuset" ? ["cpuset.cpus", "cpuset.mems"] : []) {
       await writeFile(join(path, file), await readFile(join(parent, file)));
     }
+    // A cgroup competes as one process, so beside a few busy ones the whole cluster would miss its probes.
+    if (controllers.split(",").includes("cpu")) await writeFile(join(path, "cpu.shares"), String(8 * 1024));
   }
   return hierarchies;
 }

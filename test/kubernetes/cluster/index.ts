@@ -62,8 +62,8 @@ export async function startCluster() {
   }
 
   return {
-    /** Goes before a command that has to reach the cluster. */
-    enter: ["nsenter", `--net=/proc/${node.pid}/ns/net`],
+    /** Goes before a command that has to reach the cluster. What it leaves running, such as a port-forward, ends with it. */
+    enter: ["nsenter", `--net=/proc/${node.pid}/ns/net`, "unshare", "--pid", "--mount-proc", "--kill-child"],
     env: {
       PATH: `${join(tools, "conda/bin")}:${process.env.PATH}`,
       ONCEMQ_TEST_KUBECONFIG: join(state, "kubeconfig"),

@@ -2,6 +2,10 @@
 # Process 1 of the throw-away cluster, inside its own namespaces. Everything ends when its standard input does.
 # Arguments: the tools' folder, the state folder, then the cgroup hierarchies.
 set -euo pipefail
+if (($$ != 1)); then
+  echo "This would mount over the machine's own folders. Run npm run test:kubernetes instead." >&2
+  exit 1
+fi
 tools=$1 state=$2
 shift 2
 cd "$state"

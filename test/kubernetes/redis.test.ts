@@ -1,0 +1,103 @@
+import { beforeAll, expect, test, vi } from "vitest";
+import { LOOPBACK } from "../../infra/kubernetes/forward/plan.ts";
+import { forwardOf, layoutOf, NAMES } from "../../infra/kubernetes/layout.ts";
+import { ask, assertReplicating, assertWatching, primaryOf } from "../../infra/redis-group.ts";
+import { defineTopology } from "../../topology/index.ts";
+import { SMALL, useNamespace } from "./support/namespace.ts";
+
+const namespace = useNamespace("redis", { create: true });
+// Nothing in them may be read as syntax, by a shell or by Redis.
+const password = `a "pass" \\word $HOME #1`;
+const sentinelPassword = `it's & \`another\``;
+
+const forward = forwardOf(layoutOf({ kubernetes: namespace.placement }, defineTopology({ vhost: "unused" })), 10_300);
+const members = (port: number) =>
+  forward.routes
+    .filter(({ to }) => to.port === port)
+    .map((route) => ({ pod: route.pods[0]!, host: LOOPBACK, port: route.port }));
+const [servers, sentinels] = [members(6379), members(26379)];
+const everyPod = [...servers, ...sentinels].map(({ pod }) => pod);
+
+let written = 0;
+
+/** Waits until one primary feeds two replicas and every Sentinel says so, then checks that only it takes writes. */
+async function recovered() {
+  const primary = await vi.waitFor(
+    async () => {
+      const named = await Promise.all(sentinels.map((sentinel) => primaryOf(sentinel, sentinelPassword)));
+      expect(new Set(named.map(({ port }) => port)).size).toBe(1);
+      await assertReplicating(named[0]!, password, 2);
+      for (const sentinel of sentinels) await assertWatching(sentinel, sentinelPassword, { replicas: 2, sentinels: 3 });
+      const { items } = await namespace.get("pods");
+      expect(items.filter((pod: any) => pod.status.containerStatuses?.[0].ready)).toHaveLength(6);
+      return servers.find(({ port }) => port === named[0]!.port)!;
+    },
+    { timeout: 240_000, interval: 1000 },
+  );
+  const writes = await Promise.allSettled(servers.map((server) => ask(server, password, "INCR", "writes")));
+  expect(servers.filter((_, index) => writes[index]!.status === "fulfilled")).toEqual([primary]);
+  written++;
+  // Counting on means that nothing was lost, by any of the three.
+  for (const server of servers) await expect.poll(() => ask(server, password, "GET", "writes")).toBe(String(written));
+  return primary;
+}
+
+const logOf = (pod: string) => namespace.kubectl(`logs ${pod}`);
+let primary: (typeof servers)[number];
+
+beforeAll(async () => {
+  const args = { placement: namespace.placement, settings: SMALL.redis, password, sentinelPassword };
+  await namespace.deploy({ component: { type: "RedisGroup", name: NAMES.redis, args } });
+  await namespace.forward(forward);
+});
+
+test("a new group has one writable primary, two replicas and three Sentinels", async () => {
+  primary = await recovered();
+  await expect(ask(primary, "wrong", "PING")).rejects.toThrow("WRONGPASS");
+  await expect(ask(sentinels[0]!, password, "PING")).rejects.toThrow("WRONGPASS");
+});
+
+test("a deleted primary asks the Sentinels, and comes back as a replica of its successor", async () => {
+  const old = primary;
+  await namespace.restart([old.pod]);
+  primary = await recovered();
+  expect(primary).not.toBe(old);
+  expect(await logOf(old.pod)).toContain(`Following ${primary.pod}.`);
+});
+
+test("the group recovers, with the same primary, when all pods restart with new addresses", async () => {
+  const addresses = async () => Promise.all(everyPod.map(async (p) => (await namespace.get(`pod/${p}`)).status.podIP));
+  const before = await addresses();
+  await namespace.restart(everyPod);
+  expect(await recovered()).toBe(primary);
+  expect(await addresses()).not.toEqual(before);
+});
+
+test("Sentinels that all lost their volumes find the primary, which is not the first pod", async () => {
+  expect(primary).not.toBe(servers[0]);
+  const pods = sentinels.map(({ pod }) => pod);
+  await namespace.restart(pods, { empty: pods });
+  expect(await recovered()).toBe(primary);
+});
+
+test("a primary that comes back empty does not wipe its replicas", async () => {
+  const old = primary;
+  await namespace.restart([old.pod], { empty: [old.pod] });
+  primary = await recovered();
+  expect(await logOf(old.pod)).toContain("with no data yet");
+});
+
+test("nor does it when every other pod restarts at the same time", async () => {
+  const old = primary;
+  await namespace.restart(everyPod, { empty: [old.pod] });
+  primary = await recovered();
+  expect(await logOf(old.pod)).toMatch(/it is empty[^]*with no data yet/);
+});
+
+test("a primary that has no replica takes no writes, as it may have been replaced", async () => {
+  // A replica that follows something else stands in for one behind a partition, until a Sentinel corrects it.
+  const replicas = servers.filter((server) => server !== primary);
+  await Promise.all(replicas.map((replica) => ask(replica, password, "REPLICAOF", LOOPBACK, "1")));
+  await expect.poll(() => ask(primary, password, "SET", "alone", "1").catch(String)).toContain("NOREPLICAS");
+  await recovered();
+});

@@ -1,0 +1,162 @@
+import { fileURLToPath } from "node:url";
+import { build } from "esbuild";
+import { beforeAll, expect, test, vi } from "vitest";
+import { assertWhole } from "../../infra/cluster.ts";
+import { throughForward } from "../../infra/kubernetes/forward/plan.ts";
+import { api } from "../../infra/management.ts";
+import type { StackOutputs } from "../../infra/outputs.ts";
+import { managementOf, withMysql } from "../../operations/clients.ts";
+import { verify } from "../../operations/verify/index.ts";
+import { compile, defineTopology } from "../../topology/index.ts";
+import { declare } from "../support/declare.ts";
+import { NODE_IMAGE } from "./cluster/images.ts";
+import { KUBECONFIG, REGISTRY, SMALL, useNamespace } from "./support/namespace.ts";
+
+const namespace = useNamespace("stack", { create: false });
+const BROKERS = [0, 1, 2].map((ordinal) => `oncemq-rabbitmq-${ordinal}`);
+
+const topology = {
+  vhost: "shop",
+  exchanges: { orders: { type: "topic" } },
+  queues: {
+    payments: { bind: { orders: "order.paid" }, retry: ["1s"] },
+    receipts: { type: "quorum", bind: { orders: "order.paid" } },
+  },
+  apps: {
+    billing: { publishes: ["orders"], consumes: ["payments", "receipts"], namespace: namespace.appNamespace },
+    leaving: {},
+  } as Record<string, object>,
+};
+const config: Record<string, unknown> = {
+  "kubernetes:kubeconfig": KUBECONFIG,
+  "oncemq:target": "kubernetes",
+  "oncemq:kubernetes": { ...namespace.placement, forwardPort: 10_320 },
+  "oncemq:rabbitmq": { ...SMALL.rabbitmq, plugin: "bundled" },
+  "oncemq:redis": SMALL.redis,
+  "oncemq:mysql": SMALL.mysql,
+};
+
+let stack: StackOutputs;
+
+/** The RabbitMQ provider is mocked too, so its part is done here. stock.test.ts has the real one. */
+async function up() {
+  const { outputs, resources } = await namespace.deploy({ config, topology });
+  await namespace.forward(outputs.servers.forward!);
+  stack = throughForward(outputs, outputs.servers.forward!);
+  const management = managementOf(stack.environment);
+  const objects = compile(defineTopology(topology as never));
+  await declare(management, objects);
+  for (const { inputs } of resources.filter(({ type }) => type === "rabbitmq:index/user:User")) {
+    await management.put(api`users/${inputs.name}`, { password: inputs.password, tags: "" });
+  }
+  await management.send("POST", "definitions", { permissions: objects.permissions });
+}
+
+const failures = async () => (await verify(stack)).filter(({ passed }) => !passed);
+const brokers = async () => (await namespace.get("pods --selector app.kubernetes.io/name=rabbitmq")).items as any[];
+const isReady = (pod: any) => !pod.metadata.deletionTimestamp && pod.status.containerStatuses?.[0].ready;
+
+beforeAll(up);
+
+test("the cluster forms under Pod Security, and verify passes through every pod from outside", async () => {
+  const { metadata } = await namespace.get(`namespace/${namespace.name}`);
+  expect(metadata.labels["pod-security.kubernetes.io/enforce"]).toBe("restricted");
+  const verdicts = await verify(stack);
+  expect(verdicts.filter(({ passed }) => !passed)).toEqual([]);
+  for (const name of ["Dedup queue", "Dedup exchange"]) {
+    expect(verdicts.find(({ check }) => check === name)?.detail).toContain("through 3 nodes stored 3");
+  }
+});
+
+test("a broker's limits follow from its pod's, and it serves metrics where its annotations say", async () => {
+  const limits = () => managementOf(stack.environment).get("nodes?columns=mem_limit,disk_free_limit");
+  const expected = { mem_limit: expect.closeTo(2 ** 30 * 0.8 * 0.6, -1), disk_free_limit: 2 ** 30 };
+  await expect.poll(limits).toEqual([expected, expected, expected]);
+
+  const [{ metadata }] = await brokers();
+  const { "prometheus.io/port": port, "prometheus.io/path": path } = metadata.annotations;
+  const proxy = `/api/v1/namespaces/${namespace.name}/pods/${metadata.name}:${port}/proxy${path}`;
+  expect(await namespace.kubectl(`get --raw ${proxy}`)).toContain("rabbitmq_identity_info");
+});
+
+test("the kit consumes in a pod of the app's own namespace, with nothing but the app's Secret", async () => {
+  const there = (args: string, input?: string) =>
+    namespace.kubectl(`--namespace ${namespace.appNamespace} ${args}`, input);
+  const container = {
+    name: "billing",
+    image: `${REGISTRY}/${NODE_IMAGE}`,
+    command: ["sleep", "infinity"],
+    envFrom: [{ secretRef: { name: "oncemq-app-billing" } }],
+  };
+  const spec = { containers: [container], terminationGracePeriodSeconds: 0 };
+  await there("apply --filename -", JSON.stringify({ apiVersion: "v1", kind: "Pod", metadata: { name: "app" }, spec }));
+  const entryPoints = [fileURLToPath(new URL("support/billing.ts", import.meta.url))];
+  const { outputFiles } = await build({ entryPoints, bundle: true, platform: "node", write: false, logLevel: "error" });
+  await there("wait --for condition=Ready pod/app --timeout 3m");
+
+  expect(JSON.parse(await there("exec --stdin app -- timeout 120 node -", outputFiles[0]!.text))).toEqual({
+    handled: { payments: 1, receipts: 1 },
+    outcomes: { payments: ["processed", "duplicate"], receipts: ["processed", "duplicate"] },
+  });
+});
+
+test("MySQL follows the topology: a later app, a new password, and an app that left", async () => {
+  const before = stack.apps;
+  delete topology.apps.leaving;
+  topology.apps.late_comer = {};
+  config["oncemq:passwords"] = { "mysql.billing": "a-new-password-for-billing" };
+  await up();
+
+  const inbox = (environment: Record<string, string>, database: string) =>
+    withMysql(environment, async (db) => (await db.query("SELECT id FROM ??.oncemq_inbox", [database]))[0]);
+  expect(await inbox(stack.apps.late_comer!, "late_comer")).toEqual([]);
+  expect(await inbox(stack.apps.billing!, "billing")).toHaveLength(1);
+  await expect(inbox(stack.apps.late_comer!, "billing")).rejects.toThrow("denied");
+  await expect(inbox(before.billing!, "billing")).rejects.toThrow("Access denied");
+  await expect(inbox(before.leaving!, "leaving")).rejects.toThrow("Access denied");
+  expect(await inbox(stack.environment, "leaving")).toEqual([]);
+});
+
+test("new configuration restarts the brokers one at a time, and the management API answers throughout", async () => {
+  const management = managementOf(stack.environment);
+  const before = (await brokers()).map(({ metadata }) => metadata.uid);
+  config["oncemq:rabbitmq"] = { ...SMALL.rabbitmq, plugin: "bundled", config: { "disk_free_limit.absolute": 123456 } };
+
+  let rolling = true;
+  const rolled = up().finally(() => (rolling = false));
+  const ready = [];
+  while (rolling) {
+    ready.push((await brokers()).filter(isReady).length);
+    await management.get("whoami");
+    await new Promise((resolve) => setTimeout(resolve, 1000));
+  }
+  await rolled;
+
+  expect(Math.min(...ready)).toBe(2);
+  expect((await brokers()).filter(({ metadata }) => before.includes(metadata.uid))).toEqual([]);
+  await expect
+    .poll(() => management.get("nodes?columns=disk_free_limit"))
+    .toEqual(BROKERS.map(() => ({ disk_free_limit: 123456 })));
+  expect(await failures()).toEqual([]);
+});
+
+test("volumes outlive their StatefulSets, and a new stack with new passwords finds its data on them", async () => {
+  const message = { routing_key: "order.paid", payload: "kept", payload_encoding: "string" };
+  const persistent = { ...message, properties: { delivery_mode: 2 } };
+  await managementOf(stack.environment).send("POST", "exchanges/shop/orders/publish", persistent);
+  await namespace.kubectl("delete statefulsets --all --cascade=foreground");
+
+  const servers = ["rabbitmq", "erlang-cookie", "redis", "sentinel", "mysql"];
+  config["oncemq:passwords"] = Object.fromEntries(servers.map((name) => [name, `another-password-for-${name}`]));
+  await up();
+
+  const management = managementOf(stack.environment);
+  await vi.waitFor(() => assertWhole(management, 3), { timeout: 60_000 });
+  await expect.poll(failures, { interval: 3000 }).toEqual([]);
+  for (const queue of ["payments", "receipts"]) {
+    const take = { count: 5, ackmode: "ack_requeue_false", encoding: "auto" };
+    expect(JSON.parse((await management.send("POST", `queues/shop/${queue}/get`, take)).text)).toMatchObject([message]);
+  }
+  const [rows] = await withMysql(stack.apps.billing!, (db) => db.query("SELECT id FROM oncemq_inbox"));
+  expect(rows).toHaveLength(1);
+});

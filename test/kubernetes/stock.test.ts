@@ -1,0 +1,193 @@
+import { existsSync } from "node:fs";
+import { mkdir, mkdtemp, readdir, readFile, rm, writeFile } from "node:fs/promises";
+import { delimiter, dirname, join } from "node:path";
+import { execa } from "execa";
+import { zipSync } from "fflate";
+import { afterAll, beforeAll, describe, expect, test } from "vitest";
+import { stringify } from "yaml";
+import { throughForward } from "../../infra/kubernetes/forward/plan.ts";
+import type { StackOutputs } from "../../infra/outputs.ts";
+import { packagePath } from "../../infra/package.ts";
+import { amqpUrls, connectAmqp, managementOf, withMysql } from "../../operations/clients.ts";
+import example from "../../examples/topology.ts";
+import { HOST_ADDRESS, serveArchive, sha256 } from "./support/mirror.ts";
+import { KUBECONFIG, SMALL, useNamespace } from "./support/namespace.ts";
+
+const { ONCEMQ_STOCK_PULUMI: STOCK, ONCEMQ_COMMUNITY_PLUGIN: COMMUNITY } = process.env;
+if (!STOCK) console.warn("Skipped the run with stock Pulumi: ONCEMQ_STOCK_PULUMI names no folder with its programs.");
+else if (!COMMUNITY || !HOST_ADDRESS) console.warn("Skipped the community plugin: the bundled one takes its place.");
+
+describe.runIf(STOCK)("the stock Pulumi CLI with the official providers", () => {
+  const namespace = useNamespace("stock", { create: false });
+  const state = join(namespace.scratch, "state");
+  const config: Record<string, any> = {
+    "oncemq:target": "kubernetes",
+    "oncemq:kubernetes": namespace.placement,
+    "oncemq:rabbitmq": { ...SMALL.rabbitmq, plugin: "bundled" },
+    "oncemq:redis": SMALL.redis,
+    "oncemq:mysql": SMALL.mysql,
+  };
+  const checkouts: string[] = [];
+  let mirror: Awaited<ReturnType<typeof serveArchive>> | undefined;
+  let change = "";
+
+  /** A CI job on a new machine: the committed files, a kubeconfig, the backend's URL and the passphrase. */
+  async function checkout() {
+    await mkdir(packagePath(".tmp"), { recursive: true });
+    const dir = await mkdtemp(packagePath(".tmp", "stock-"));
+    checkouts.unshift(dir);
+    await writeFile(join(dir, "Pulumi.yaml"), await readFile(packagePath("Pulumi.yaml")));
+    await writeFile(join(dir, "Pulumi.staging.yaml"), stringify({ config }));
+    const topology = await readFile(packagePath("examples/topology.ts"), "utf8");
+    await writeFile(join(dir, "topology.ts"), change ? changed(topology) : topology);
+    const program = await readFile(packagePath("program.ts"), "utf8");
+    await writeFile(join(dir, "program.ts"), program.replace("./examples/", "./"));
+    await writeFile(join(dir, "kubeconfig"), await readFile(KUBECONFIG));
+  }
+
+  const changed = (topology: string) =>
+    topology
+      .replace("queues: {", `queues: { ${change},`)
+      .replace("apps: {", 'apps: { refunds: { consumes: ["refunds"] },');
+
+  function run(command: string, args: string) {
+    const cwd = checkouts[0]!;
+    const env = {
+      PATH: [STOCK, dirname(process.execPath), "/usr/bin", "/bin"].join(delimiter),
+      HOME: process.env.HOME,
+      KUBECONFIG: join(cwd, "kubeconfig"),
+      PULUMI_HOME: join(cwd, ".pulumi"),
+      PULUMI_BACKEND_URL: `file://${state}`,
+      PULUMI_CONFIG_PASSPHRASE: "only for this test",
+      PULUMI_SKIP_UPDATE_CHECK: "true",
+      PULUMI_DISABLE_AUTOMATIC_PLUGIN_ACQUISITION: "true",
+    };
+    return execa(command, [...args.split(" "), "--stack", "staging"], { cwd, env, extendEnv: false, all: true });
+  }
+  const pulumi = async (args: string) => (await run("pulumi", args)).all;
+  const oncemq = async (args: string) => (await run(packagePath("cli/oncemq.js"), args)).all;
+  const outputs = async (): Promise<StackOutputs> =>
+    JSON.parse((await run("pulumi", "stack output --json --show-secrets")).stdout);
+
+  let first: StackOutputs;
+  const reach = async () => {
+    await namespace.forward(first.servers.forward!);
+    return throughForward(await outputs(), first.servers.forward!);
+  };
+
+  /** As on a machine that has never talked to this stack. */
+  async function closeForward() {
+    const pid = await namespace.forward(first.servers.forward!);
+    process.kill(pid);
+    await expect.poll(() => existsSync(`/proc/${pid}/fd/0`)).toBe(false);
+  }
+
+  beforeAll(async () => {
+    if (COMMUNITY && HOST_ADDRESS) {
+      const names = (await readdir(COMMUNITY)).filter((name) => name.endsWith(".ez"));
+      const files = await Promise.all(names.map(async (name) => [name, await readFile(join(COMMUNITY, name))]));
+      mirror = await serveArchive(zipSync(Object.fromEntries(files), { level: 0 }));
+      const community = { mirror: mirror.url, sha256: sha256(mirror.archive) };
+      config["oncemq:rabbitmq"] = { ...SMALL.rabbitmq, community };
+    }
+    await mkdir(state);
+    await checkout();
+    await pulumi("stack init");
+  });
+
+  afterAll(async () => {
+    mirror?.close();
+    for (const dir of checkouts) await rm(dir, { recursive: true });
+  });
+
+  test("one up goes from nothing to a stack that verifies, and no password is in its output or plain state", async () => {
+    const log = await pulumi("up --yes --diff");
+    first = await outputs();
+    await namespace.forward(first.servers.forward!);
+    const verdicts = await oncemq("verify");
+    expect(verdicts).toContain(mirror ? "community" : "bundled");
+    expect(verdicts).toContain(`${Object.keys(example.apps).length} apps can write`);
+
+    const { rabbitmq, redis, mysql } = first.servers;
+    const apps = Object.values(first.apps).flatMap((app) => [amqpUrls(app)[0]!, app.MYSQL_URL!]);
+    const passwords = [rabbitmq.login.password, redis!.password, redis!.sentinelPassword, mysql!.login.password];
+    passwords.push(...apps.map((url) => new URL(url).password));
+    const secrets = (await namespace.get("secrets")).items.flatMap(({ data }: any) => Object.values(data));
+    const visible = log + (await pulumi("stack export")) + (await namespace.kubectl("get all,configmaps -o yaml"));
+    expect(
+      [...passwords, ...secrets.filter(({ length }: string) => length > 20)].filter((text) => visible.includes(text)),
+    ).toEqual([]);
+  });
+
+  test("a second clean checkout changes nothing, and keeps every password", async () => {
+    await closeForward();
+    await checkout();
+    await pulumi("up --yes --expect-no-changes");
+    expect(await outputs()).toEqual(first);
+  });
+
+  test("a refresh on a new machine finds no drift", async () => {
+    await closeForward();
+    await pulumi("refresh --yes --skip-preview --run-program --expect-no-changes");
+    // That left the forward open, which is all that a plain refresh needs.
+    await pulumi("refresh --yes --skip-preview --expect-no-changes");
+    await pulumi("preview --expect-no-changes");
+  });
+
+  test("a new queue, app and passwords are applied, though a broker dies in mid-update", async () => {
+    change = 'refunds: { type: "quorum", bind: { orders: "order.refunded" }, retry: ["1s"] }';
+    await checkout();
+    const password = "a-new-password-for-billing";
+    for (const server of ["rabbitmq", "mysql"]) {
+      await pulumi(`config set --secret --path oncemq:passwords["${server}.billing"] ${password}`);
+    }
+    // The broker that comes back must not need its download.
+    mirror?.close();
+
+    const update = run("pulumi", "up --yes --skip-preview");
+    let killed = false;
+    for await (const line of update.iterable({ from: "all" })) {
+      if (killed || !/rabbitmq:index.* creating/.test(line)) continue;
+      await namespace.kubectl("delete pod oncemq-rabbitmq-0 --grace-period 1 --wait=false");
+      killed = true;
+    }
+    expect(killed).toBe(true);
+
+    await expect.poll(() => oncemq("verify").then(() => "passed", String), { interval: 5000 }).toBe("passed");
+    const { apps, environment } = await reach();
+    expect(apps.billing!.AMQP_URLS).toContain(password);
+    for (const app of [apps.billing!, apps.refunds!]) {
+      await (await connectAmqp(app, amqpUrls(app)[0]!)).close();
+      await withMysql(app, (db) => db.query("SELECT id FROM oncemq_inbox"));
+    }
+    await expect
+      .poll(async () => (await managementOf(environment).get<any>("queues/shop/refunds")).online?.length)
+      .toBe(3);
+    const { data } = await namespace.get("secret/oncemq-app-billing");
+    expect(Buffer.from(data.MYSQL_URL, "base64").toString()).toContain(password);
+  });
+
+  test("a change that the servers could not follow is refused before anything is touched", async () => {
+    const versions = () => namespace.kubectl("get statefulsets,secrets -o jsonpath={..uid}{..generation}{..data}");
+    const before = await versions();
+    await pulumi("config set --secret --path oncemq:passwords.rabbitmq another-administrator-password");
+    await expect(pulumi("up --yes --skip-preview")).rejects.toThrow('"rabbitmq" cannot be changed');
+    await pulumi("config rm --path oncemq:passwords.rabbitmq");
+
+    await pulumi("config set --path oncemq:mysql.storage 20Gi");
+    await expect(pulumi("up --yes --skip-preview")).rejects.toThrow('created with storage "10Gi"');
+    await pulumi("config rm --path oncemq:mysql.storage");
+
+    expect(await versions()).toBe(before);
+    await pulumi("preview --expect-no-changes");
+  });
+
+  test("a destroy on a new machine removes everything but the namespace and the volumes", async () => {
+    await closeForward();
+    await checkout();
+    await pulumi("destroy --yes");
+    const names = async (kinds: string) => (await namespace.get(kinds)).items.map(({ metadata }: any) => metadata.name);
+    await expect.poll(() => names("all,secrets,configmaps,pdb,networkpolicies")).toEqual(["kube-root-ca.crt"]);
+    expect(await names("pvc")).toHaveLength(10);
+  });
+});

@@ -1,0 +1,95 @@
+import { randomBytes } from "node:crypto";
+import { mkdtempSync, rmSync } from "node:fs";
+import { tmpdir } from "node:os";
+import { join } from "node:path";
+import { execa } from "execa";
+import { afterAll, afterEach, beforeAll, vi } from "vitest";
+import { openForward } from "../../../infra/kubernetes/forward/open.ts";
+import type { Forward } from "../../../infra/kubernetes/forward/plan.ts";
+import { type Run, runMocked } from "../../unit/kubernetes/mocks.ts";
+
+const { ONCEMQ_TEST_KUBECONFIG, ONCEMQ_TEST_REGISTRY } = process.env;
+if (!ONCEMQ_TEST_KUBECONFIG) throw new Error('Run these tests with "npm run test:kubernetes".');
+
+/** The only cluster that the tests touch. KUBECONFIG and ~/.kube/config may well be somebody's real one. */
+export const KUBECONFIG = ONCEMQ_TEST_KUBECONFIG;
+export const REGISTRY = ONCEMQ_TEST_REGISTRY ?? "docker.io/library";
+
+/** Requests so small that several stacks fit on two cores. */
+export const SMALL = { rabbitmq: { cpu: "50m", memory: "1Gi" }, redis: { cpu: "20m" }, mysql: { cpu: "50m" } };
+
+/** A namespace for one test file, removed after it. With `create`, it is there from the start. */
+export function useNamespace(purpose: string, { create }: { create: boolean }) {
+  const name = `oncemq-${purpose}-${randomBytes(3).toString("hex")}`;
+  const appNamespace = `${name}-apps`;
+  const scratch = mkdtempSync(join(tmpdir(), "oncemq-"));
+  const command = ["kubectl", "--kubeconfig", KUBECONFIG, "--cache-dir", scratch];
+  const forwarders = new Set<number>();
+
+  /** A later --namespace overrides this one's. */
+  const kubectl = async (args: string | string[], input?: string) =>
+    (await execa({ input })`${command} --namespace ${name} ${typeof args === "string" ? args.split(" ") : args}`)
+      .stdout;
+  const get = async (what: string) => JSON.parse(await kubectl(`get ${what} --output json`));
+
+  beforeAll(async () => {
+    if (!create) return;
+    await kubectl(`create namespace ${name}`);
+    await kubectl(`label namespace ${name} pod-security.kubernetes.io/enforce=restricted`);
+  });
+
+  async function showPods() {
+    console.log(await kubectl("get pods --output wide"));
+    for (const { metadata } of (await get("pods")).items) {
+      console.log(await kubectl(`logs ${metadata.name} --all-containers --prefix --tail 25`).catch(String));
+    }
+  }
+
+  afterEach(async ({ task }) => {
+    if (task.result?.state === "fail") await showPods();
+  });
+
+  afterAll(async () => {
+    for (const pid of forwarders) await execa({ reject: false })`sh -c ${`kill ${pid}`}`;
+    await kubectl(`delete namespace ${name} ${appNamespace} --ignore-not-found --wait=false`);
+    rmSync(scratch, { recursive: true });
+  });
+
+  return {
+    name,
+    appNamespace,
+    scratch,
+    kubectl,
+    get,
+    placement: { namespace: name, registry: REGISTRY },
+
+    /** Runs the real program under mocks, and applies each Kubernetes resource as the program creates it. */
+    async deploy(run: Run) {
+      const result = await runMocked({ ...run, kubectl: command }, { KUBECONFIG });
+      if (result.error === undefined) return result;
+      await showPods();
+      throw new Error(result.error);
+    },
+
+    /** Returns the id of the forwarder, which is ended with the file. */
+    async forward(forward: Forward) {
+      const pid = await openForward(forward, { kubeconfig: KUBECONFIG });
+      forwarders.add(pid);
+      return pid;
+    },
+
+    /** Deletes pods, all at once, and waits until each has been made anew. With `empty`, those lose their volumes. */
+    async restart(pods: string[], { empty = [] as string[] } = {}) {
+      const uids = () => Promise.all(pods.map(async (pod) => (await get(`pod/${pod}`)).metadata.uid as string));
+      const before = await uids();
+      if (empty.length > 0) await kubectl(["delete", "pvc", "--wait=false", ...empty.map((pod) => `data-${pod}`)]);
+      await kubectl(["delete", "pod", "--wait=false", ...pods]);
+      await vi.waitFor(
+        async () => {
+          if ((await uids()).some((uid) => before.includes(uid))) throw new Error("An old pod is still there.");
+        },
+        { timeout: 240_000, interval: 1000 },
+      );
+    },
+  };
+}
