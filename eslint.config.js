@@ -17,7 +17,7 @@ export default defineConfig(
   js.configs.recommended,
   tseslint.configs.strict,
   {
-    files: ["{topology,policies,infra,consumer-kit,operations,cli,examples,bench}/**/*.ts"],
+    files: ["{topology,policies,infra,consumer-kit,operations,cli,examples,bench,template}/**/*.{ts,mts}"],
     extends: [tseslint.configs.recommendedTypeCheckedOnly],
     languageOptions: { parserOptions: { projectService: true } },
     rules: {

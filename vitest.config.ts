@@ -8,7 +8,7 @@ const onServers = {
   expect: { poll: { timeout: 60_000, interval: 50 } },
 };
 
-const onKubernetes = {
+const slow = {
   testTimeout: 600_000,
   hookTimeout: 900_000,
   expect: { poll: { timeout: 180_000, interval: 500 } },
@@ -23,7 +23,8 @@ export default defineConfig({
     projects: [
       { extends: true, test: { name: "unit", include: ["test/unit/**/*.test.ts"], testTimeout: 60_000 } },
       { extends: true, test: { name: "servers", include: ["test/servers/**/*.test.ts"], ...onServers } },
-      { extends: true, test: { name: "kubernetes", include: ["test/kubernetes/**/*.test.ts"], ...onKubernetes } },
+      { extends: true, test: { name: "package", include: ["test/package/**/*.test.ts"], ...slow } },
+      { extends: true, test: { name: "kubernetes", include: ["test/kubernetes/**/*.test.ts"], ...slow } },
     ],
   },
 });

@@ -7,6 +7,7 @@ import * as down from "./down.ts";
 import * as env from "./env.ts";
 import * as graph from "./graph.ts";
 import * as importCommand from "./import.ts";
+import * as init from "./init.ts";
 import * as pulumi from "./pulumi.ts";
 import * as render from "./render.ts";
 import * as status from "./status.ts";
@@ -23,7 +24,7 @@ const program = new Command("oncemq")
   .enablePositionalOptions()
   .showHelpAfterError("(add --help for usage)");
 
-const commands = [up, verify, status, env, render, down, destroy, check, importCommand, graph, pulumi];
+const commands = [init, up, verify, status, env, render, down, destroy, check, importCommand, graph, pulumi];
 for (const command of commands) command.register(program);
 
 // A reader such as `head` may leave early.
