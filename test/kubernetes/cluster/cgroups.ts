@@ -24,7 +24,7 @@ export async function createCgroups(name: string) {
       await writeFile(join(path, file), await readFile(join(parent, file)));
     }
     // A cgroup competes as one process, so beside a few busy ones the whole cluster would miss its probes.
-    if (controllers.split(",").includes("cpu")) await writeFile(join(path, "cpu.shares"), String(8 * 1024));
+    if (controllers.split(",").includes("cpu")) await writeFile(join(path, "cpu.shares"), String(4 * 1024));
   }
   return hierarchies;
 }

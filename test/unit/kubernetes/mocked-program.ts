@@ -52,7 +52,8 @@ async function newResource({ type, name, inputs }: pulumi.runtime.MockResourceAr
 
 async function finish(result: Partial<Result>): Promise<never> {
   await sendMessage({ resources, ...result } as object);
-  process.exit();
+  // Pulumi's own listener would complain of the promises that an error left pending.
+  process.removeAllListeners("exit").exit();
 }
 
 const fail = (error: Error) => finish({ error: error.message });
@@ -71,6 +72,8 @@ try {
   const outputs = topology ? await stack(defineTopology(topology as never))() : {};
   const resolved = await (pulumi.output(outputs) as any).promise();
   await pulumi.runtime.waitForRPCs();
+  // A resource whose options threw counts as done a moment before its error is reported.
+  await new Promise(setImmediate);
   await finish({ outputs: resolved });
 } catch (error) {
   await fail(error as Error);
