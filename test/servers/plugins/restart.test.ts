@@ -1,8 +1,12 @@
+import { dirname } from "node:path";
 import { afterAll, beforeAll, describe, expect, test } from "vitest";
+import { rabbitmqServers } from "../../../infra/local/rabbitmq.ts";
+import { BROKER_VERSION, installTools } from "../../../infra/local/tools.ts";
 import { api } from "../../../infra/management.ts";
-import { privateBroker, start, stop } from "../../support/servers.ts";
+import { choosePlugin } from "../../../infra/plugins/choose.ts";
+import { privateBroker, start, startAll, stop } from "../../support/servers.ts";
 import { connect, DEDUP, newVhost } from "./client.ts";
-import { hasCommunity, range, SKIPPED, tally } from "./conformance.ts";
+import { hasCommunity, ODD_KEYS, range, SKIPPED, tally } from "./conformance.ts";
 import { cached, rabbitmqctl } from "./node.ts";
 
 /** Past the size at which RabbitMQ moves a body to the store that all queues share. */
@@ -42,6 +46,9 @@ describe("one node with the bundled plugin", () => {
     const longExchange = await before.exchange({ "x-cache-persistence": "disk" }, "x".repeat(255));
     await before.send(longQueue, "k");
     await before.emit(longExchange, "k");
+    const oddQueue = await before.queue({ [DEDUP]: { malformed: [1] } });
+    for (const [, key] of ODD_KEYS) await before.send(oddQueue, key);
+    await expect((await reconnect(vhost)).exchange({ "x-cache-size": "10k" })).rejects.toMatchObject({ code: 406 });
 
     await halt();
     await start(server());
@@ -63,6 +70,8 @@ describe("one node with the bundled plugin", () => {
       expect(await fill(after, name, true)).toEqual({ ack: 1100 });
     }
     expect(await after.send(longQueue, "k")).toBe("nack");
+    for (const [, key, recognised] of ODD_KEYS)
+      expect(await after.send(oddQueue, key)).toBe(recognised ? "nack" : "ack");
     expect([await after.emit(longExchange, "k"), await after.emit(longExchange, "k")]).toEqual(["ack", "return"]);
     await broker.management.delete(api`vhosts/${vhost}`);
   });
@@ -115,12 +124,9 @@ describe("one node with the community plugin", () => {
   test("forgets a queue's keys at a restart, and its data then runs under the bundled plugin", async ({
     onTestFinished,
   }) => {
-    const [community, bundled] = await Promise.all([
-      privateBroker({ plugin: "community" }),
-      privateBroker({ store: "mnesia" }),
-    ]);
-    onTestFinished(async () => void (await Promise.all([community.remove(), bundled.remove()])));
-    const [server, model] = [community.servers[0]!, bundled.servers[0]!];
+    const community = await privateBroker({ plugin: "community" });
+    onTestFinished(community.remove);
+    const server = community.servers[0]!;
     const open = () => connect(community.amqpUrls()[0]!);
     const first = await open();
     const [queue, exchange] = [await first.queue(), await first.exchange()];
@@ -129,11 +135,8 @@ describe("one node with the community plugin", () => {
     await start(server);
     expect(await (await open()).send(queue, "k")).toBe("ack");
 
-    await start({
-      ...server,
-      env: { ...server.env, RABBITMQ_PLUGINS_DIR: model.env.RABBITMQ_PLUGINS_DIR! },
-      files: { ...server.files, enabled_plugins: model.files.enabled_plugins! },
-    });
+    const plugin = choosePlugin({ plugin: "bundled", store: "mnesia", brokerVersion: BROKER_VERSION, nodes: 1 });
+    await startAll(await rabbitmqServers(dirname(server.dir), { ...community.spec, plugin }, await installTools()));
     const { send, emit, drain } = await open();
     expect(await send(queue, "k")).toBe("nack");
     expect(await drain(queue)).toEqual(["k", "k"]);
