@@ -99,6 +99,13 @@ conformance(({ open, either, bundledOnly }) => {
       expect(await tally(SIMILAR_NAMES.map((name) => send(name, "k")))).toEqual({ ack: 6 });
     });
 
+    test("shares no keys with a queue or exchange of the same name in another vhost", async () => {
+      for (const { queue, exchange, send, emit } of [await open(), await open()]) {
+        expect(await send(await queue(undefined, "queue"), "k")).toBe("ack");
+        expect(await emit(await exchange({}, "exchange"), "k")).toBe("ack");
+      }
+    });
+
     bundledOnly.for(ODD_KEYS)("is unharmed by a key of type %s", async ([, key, recognised]) => {
       const client = await open();
       const name = await client.queue();
