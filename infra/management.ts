@@ -29,8 +29,11 @@ export class Management {
   readonly #authorization: string;
   readonly #dispatcher: Agent;
 
-  /** `url` carries the credentials. `ca` is the PEM of a private certificate authority. */
-  constructor(url: string, { ca, timeoutMs = 60_000 }: { ca?: string; timeoutMs?: number } = {}) {
+  /** `url` carries the credentials. `ca` is the PEM of a private certificate authority. `maxBytes` bounds an answer. */
+  constructor(
+    url: string,
+    { ca, timeoutMs = 60_000, maxBytes }: { ca?: string; timeoutMs?: number; maxBytes?: number } = {},
+  ) {
     // The URL is not echoed, because it holds a password.
     if (!URL.canParse(url))
       throw new Error("The management URL is malformed. Expected http(s)://USER:PASSWORD@HOST:PORT.");
@@ -38,7 +41,12 @@ export class Management {
     this.endpoint = origin + pathname.replace(/\/+$/, "");
     const login = `${decodeURIComponent(username)}:${decodeURIComponent(password)}`;
     this.#authorization = `Basic ${Buffer.from(login).toString("base64")}`;
-    this.#dispatcher = new Agent({ connect: { ca }, headersTimeout: timeoutMs, bodyTimeout: timeoutMs });
+    this.#dispatcher = new Agent({
+      connect: { ca },
+      headersTimeout: timeoutMs,
+      bodyTimeout: timeoutMs,
+      maxResponseSize: maxBytes,
+    });
   }
 
   async get<T>(path: string): Promise<T> {
