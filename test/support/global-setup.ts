@@ -6,7 +6,7 @@ import { removeWithServers } from "./servers.ts";
 
 /** Gives the run a folder. It lies in the checkout, so that a Pulumi project in it finds oncemq and its packages. */
 export default async function setup() {
-  await installTools(console.log);
+  await installTools(console.error);
   mkdirSync(packagePath(".tmp"), { recursive: true });
   const dir = mkdtempSync(join(packagePath(".tmp"), "run-"));
   process.env.ONCEMQ_TEST_RUN = dir;
