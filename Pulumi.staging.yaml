@@ -1,4 +1,4 @@
-# See docs/kubernetes.md. Pulumi adds an encryptionsalt to its copy of this file, which need not be committed.
+# See docs/kubernetes.md. Pulumi adds an encryptionsalt to this file: commit it once the file holds a secret value.
 config:
   oncemq:target: kubernetes
   oncemq:kubernetes:

@@ -1,8 +1,7 @@
 import { existsSync } from "node:fs";
-import { mkdir, mkdtemp, readdir, readFile, rm, writeFile } from "node:fs/promises";
-import { delimiter, dirname, join } from "node:path";
+import { mkdir, mkdtemp, readFile, rm, writeFile } from "node:fs/promises";
+import { basename, delimiter, dirname, join } from "node:path";
 import { execa } from "execa";
-import { zipSync } from "fflate";
 import { afterAll, beforeAll, describe, expect, test } from "vitest";
 import { stringify } from "yaml";
 import { throughForward } from "../../infra/kubernetes/forward/plan.ts";
@@ -10,7 +9,7 @@ import type { StackOutputs } from "../../infra/outputs.ts";
 import { packagePath } from "../../infra/package.ts";
 import { amqpUrls, connectAmqp, managementOf, withMysql } from "../../operations/clients.ts";
 import example from "../../examples/topology.ts";
-import { HOST_ADDRESS, serveArchive, sha256 } from "./support/mirror.ts";
+import { HOST_ADDRESS, releaseArchive, serveArchive, sha256 } from "./support/mirror.ts";
 import { KUBECONFIG, SMALL, useNamespace } from "./support/namespace.ts";
 
 const { ONCEMQ_STOCK_PULUMI: STOCK, ONCEMQ_COMMUNITY_PLUGIN: COMMUNITY } = process.env;
@@ -51,6 +50,7 @@ describe.runIf(STOCK)("the stock Pulumi CLI with the official providers", () => 
       .replace("apps: {", 'apps: { refunds: { consumes: ["refunds"] },');
 
   function run(command: string, args: string) {
+    console.log(new Date().toISOString(), basename(command), args);
     const cwd = checkouts[0]!;
     const env = {
       PATH: [STOCK, dirname(process.execPath), "/usr/bin", "/bin"].join(delimiter),
@@ -84,15 +84,13 @@ describe.runIf(STOCK)("the stock Pulumi CLI with the official providers", () => 
 
   beforeAll(async () => {
     if (COMMUNITY && HOST_ADDRESS) {
-      const names = (await readdir(COMMUNITY)).filter((name) => name.endsWith(".ez"));
-      const files = await Promise.all(names.map(async (name) => [name, await readFile(join(COMMUNITY, name))]));
-      mirror = await serveArchive(zipSync(Object.fromEntries(files), { level: 0 }));
+      mirror = await serveArchive(releaseArchive(COMMUNITY));
       const community = { mirror: mirror.url, sha256: sha256(mirror.archive) };
       config["oncemq:rabbitmq"] = { ...SMALL.rabbitmq, community };
     }
     await mkdir(state);
     await checkout();
-    await pulumi("stack init");
+    await pulumi("stack select --create");
   });
 
   afterAll(async () => {
@@ -131,7 +129,6 @@ describe.runIf(STOCK)("the stock Pulumi CLI with the official providers", () => 
     await pulumi("refresh --yes --skip-preview --run-program --expect-no-changes");
     // That left the forward open, which is all that a plain refresh needs.
     await pulumi("refresh --yes --skip-preview --expect-no-changes");
-    await pulumi("preview --expect-no-changes");
   });
 
   test("a new queue, app and passwords are applied, though a broker dies in mid-update", async () => {
@@ -179,7 +176,12 @@ describe.runIf(STOCK)("the stock Pulumi CLI with the official providers", () => 
     await pulumi("config rm --path oncemq:mysql.storage");
 
     expect(await versions()).toBe(before);
-    await pulumi("preview --expect-no-changes");
+  });
+
+  test("with those settings put back, oncemq up passes the policy pack, changes nothing and verifies", async () => {
+    const log = await oncemq("up");
+    expect(log).toMatch(/^Resources:\n +\d+ unchanged$/m);
+    expect(log).toContain("apps can write to their inbox");
   });
 
   test("a destroy on a new machine removes everything but the namespace and the volumes", async () => {

@@ -5,7 +5,7 @@ async function main() {
   const kit = await connect();
   const outcomes: Record<string, string[]> = { payments: [], receipts: [] };
   const handled = { payments: 0, receipts: 0 };
-  kit.on("outcome", ({ queue, outcome }) => outcomes[queue]!.push(outcome));
+  kit.on("outcome", ({ queue, status }) => outcomes[queue]!.push(status));
   await kit.consume("payments", { guard: inbox() }, () => void handled.payments++);
   await kit.consume("receipts", { guard: redisGuard() }, () => void handled.receipts++);
 
