@@ -5,14 +5,14 @@ import type { CheckInput } from "./input.ts";
 import type { Problem, Rule, Verdict } from "./rule.ts";
 import { rules as builtIn } from "./rules/index.ts";
 import { unchecked } from "./rules/unchecked.ts";
-import { applyWaivers, type Settings, settingsSchema } from "./settings.ts";
+import { applyWaivers, type Settings, withCustomRules } from "./settings.ts";
 import { suggest } from "./suggest.ts";
 import { UnknownValue } from "./unknown.ts";
 
 /** Runs every rule. Errors come first. Throws only when the settings are invalid. */
-export function check(input: CheckInput, { custom = [], ...data }: Settings = {}): Finding[] {
-  const { severity, waivers } = parseOrExplain(settingsSchema, data, "rule settings");
-  const all = [...builtIn, ...custom];
+export function check(input: CheckInput, settings: Settings = {}): Finding[] {
+  const { severity, waivers } = parseOrExplain(withCustomRules, settings, "rule settings");
+  const all = [...builtIn, ...(settings.custom ?? [])];
   checkRuleNames(all, [...Object.keys(severity), ...waivers.map(({ rule }) => rule)]);
   const rules = all.filter(({ name }) => severity[name] !== "off");
 
@@ -36,6 +36,7 @@ export function check(input: CheckInput, { custom = [], ...data }: Settings = {}
   judgeAll("queue", queues, own, (rule, queue) => rule.queue?.(queue, broker));
   judgeAll("binding", bindings, bindingName, (rule, binding) => rule.binding?.(binding, broker));
   judgeAll("policy", policies, own, (rule, policy) => rule.policy?.(policy, broker));
+  for (const { subject, message } of input.unreadable ?? []) found.push(toFinding(unchecked, subject, message));
 
   // One stack's settings serve several checks. A waiver is unused only where its rule had something to look at.
   const hasObjects = [broker.objects.vhosts, exchanges, queues, bindings, policies].some(({ length }) => length > 0);

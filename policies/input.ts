@@ -3,6 +3,7 @@ import type { BrokerObjects, Policy } from "../topology/broker-objects.ts";
 import { compile } from "../topology/compile.ts";
 import { dedupeExchange } from "../topology/names.ts";
 import type { Topology } from "../topology/schema.ts";
+import type { Subject } from "./finding.ts";
 
 export const brokerSchema = z.object({
   /** RabbitMQ's version, such as "4.2.5" or "4". */
@@ -37,6 +38,8 @@ export interface CheckInput {
   declaring?: boolean;
   /** Sections that hold more objects than are known yet, so that nothing follows from an absence. */
   incomplete?: (keyof BrokerObjects)[];
+  /** Objects that could not be read in full. Each is reported as unchecked, with this rest of a sentence. */
+  unreadable?: { subject: Subject; message: string }[];
 }
 
 /** What `check` needs to judge a topology. */

@@ -16,7 +16,14 @@ export const settingsSchema = z.strictObject({
   waivers: z.array(waiverSchema).default([]),
 });
 
-export type Waiver = z.output<typeof waiverSchema>;
+/** A module of rules is often JavaScript, and a finding of any other severity would go unreported. */
+export const withCustomRules = settingsSchema.extend({
+  custom: z
+    .array(z.object({ name: z.string().min(1), severity: z.enum(["error", "warning"]), description: z.string() }))
+    .optional(),
+});
+
+type Waiver = z.output<typeof waiverSchema>;
 
 /** The part of the settings that is plain data. */
 export type RuleSettings = z.input<typeof settingsSchema>;

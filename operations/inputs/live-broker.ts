@@ -4,16 +4,19 @@ import { readDefinitions } from "../../topology/definitions.ts";
 import { definitionsSource } from "./definitions-file.ts";
 import { parseJson } from "./json.ts";
 import type { Source } from "./source.ts";
-import { refuseOversize } from "./text.ts";
+import { MAX_BYTES, OVERSIZE } from "./text.ts";
 
 /** Reads a broker's definitions, and asks it what no export tells. */
 export async function readLiveBroker(url: string, vhost?: string): Promise<Source> {
   if (!/^https?:\/\//i.test(url))
     throw new Error("A management URL starts with http:// or https://, and its usual port is 15672.");
   // People paste the address of the export itself, too.
-  const management = new Management(url.replace(/\/api(\/definitions)?\/?$/, ""));
-  const { text } = await management.send("GET", vhost === undefined ? "definitions" : api`definitions/${vhost}`);
-  refuseOversize(Buffer.byteLength(text));
+  const management = new Management(url.replace(/\/api(\/definitions)?\/?$/, ""), { maxBytes: MAX_BYTES });
+  const { text } = await management
+    .send("GET", vhost === undefined ? "definitions" : api`definitions/${vhost}`)
+    .catch((error: NodeJS.ErrnoException) => {
+      throw error.code === "UND_ERR_RES_EXCEEDED_MAX_SIZE" ? new Error(OVERSIZE) : error;
+    });
   const source = definitionsSource(readDefinitions(parseJson(text, management.endpoint), vhost));
   return { ...source, input: { ...source.input, broker: { ...source.input.broker, ...(await describe(management)) } } };
 }

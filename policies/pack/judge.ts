@@ -1,6 +1,6 @@
 import type { BrokerObjects } from "../../topology/broker-objects.ts";
 import { check } from "../check.ts";
-import { type Finding, label, subjectKey } from "../finding.ts";
+import { type Finding, subjectKey } from "../finding.ts";
 import type { BrokerDescription } from "../input.ts";
 import { unchecked } from "../rules/unchecked.ts";
 import { type Settings, unusedWaiver } from "../settings.ts";
@@ -43,21 +43,14 @@ export function judge(
   );
   const stack = { credentials: own.flatMap(({ credentials }) => credentials ?? []) };
   const owners = new Map(own.map((each) => [subjectKey(each.subject), each]));
+  const unreadable = own.flatMap(({ subject, unreadable }) => (unreadable ? { subject, ...unreadable } : []));
 
-  const findings = check({ objects, broker, stack, declaring: true, incomplete: [...new Set(incomplete)] }, settings);
-  const violations = findings.flatMap((finding): Violation[] => {
+  const input = { objects, broker, stack, declaring: true, incomplete: [...new Set(incomplete)], unreadable };
+  return check(input, settings).flatMap((finding): Violation[] => {
     if (finding.rule === unusedWaiver.name) return [{ finding }];
     const owner = owners.get(subjectKey(finding));
     return owner ? [{ finding: withHint(finding, owner), urn: owner.urn }] : [];
   });
-
-  const severity = settings.severity?.[unchecked.name] ?? unchecked.severity;
-  for (const { subject, unreadable, urn } of own) {
-    if (!unreadable || severity === "off") continue;
-    const message = `${label(subject)} was not checked, because ${unreadable.cause}`;
-    violations.push({ finding: { rule: unchecked.name, severity, ...subject, message }, urn });
-  }
-  return violations;
 }
 
 function withHint(finding: Finding, { sendsStrings }: Declared): Finding {

@@ -7,6 +7,7 @@ import { rules } from "../rules/index.ts";
 import { type Settings, settingsSchema } from "../settings.ts";
 import { ifKnown } from "../unknown.ts";
 import { type Declared, judge, judgeAlone, type Scope, type Violation } from "./judge.ts";
+import { referencedNames } from "./references.ts";
 import { declaration, readable } from "./resources.ts";
 
 const TOPOLOGY = "oncemq:index:Topology";
@@ -74,9 +75,11 @@ function judgeStack(resources: PolicyResource[], inputs: Map<string, object>, ou
   const propsOf = ({ urn, props }: PolicyResource): object => inputs.get(urn) ?? props;
   const scopes = new Map<string, Scope>();
   const declared = resources.flatMap((resource): (Declared & { scope: Scope; endpoint: string })[] => {
-    const found = declaration(resource.type, resource.name, propsOf(resource));
-    if (!found) return [];
     const component = topologyOf(resource);
+    // A Topology component passes its children's names on as they are.
+    const references = { names: referencedNames(resource, propsOf), certain: component !== undefined };
+    const found = declaration(resource.type, resource.name, propsOf(resource), references);
+    if (!found) return [];
     const scope = component
       ? cached(scopes, component.urn, () => componentScope(propsOf(component), outside))
       : outside;

@@ -1,5 +1,5 @@
 import type { Arguments, BrokerObjects } from "../../topology/broker-objects.ts";
-import { bindingName, type Subject } from "../finding.ts";
+import { bindingName, show, type Subject } from "../finding.ts";
 import type { StackDescription } from "../input.ts";
 import { ifKnown, markUnknown, UnknownValue } from "../unknown.ts";
 
@@ -28,8 +28,8 @@ export interface Declaration {
   subject: Subject;
   objects?: Partial<BrokerObjects>;
   credentials?: StackDescription["credentials"];
-  /** Why the resource could not be read, and the section that therefore lacks it. */
-  unreadable?: { cause: string; section?: keyof BrokerObjects };
+  /** Why the resource could not be read in full, and the section that may therefore lack it. */
+  unreadable?: { message: string; section?: keyof BrokerObjects };
   /** It has `arguments`, where every value is sent as a string. */
   sendsStrings?: boolean;
 }
@@ -43,19 +43,39 @@ const SECTIONS = new Map<string, [Subject["kind"], (keyof BrokerObjects)?]>([
   ["rabbitmq:index/user:User", ["stack"]],
 ]);
 
+/** The names that a resource takes from other resources, where a preview cannot tell them. */
+export interface References {
+  names: Record<string, string>;
+  /** False where the program may have changed a name on the way, with `apply`. */
+  certain: boolean;
+}
+
+const ADVICE = "Pass a plain value, or check the broker afterwards.";
+
 /** Undefined for a resource that the rules have nothing to say about. */
-export function declaration(type: string, resourceName: string, props: object): Declaration | undefined {
+export function declaration(
+  type: string,
+  resourceName: string,
+  props: object,
+  { names, certain }: References = { names: {}, certain: true },
+): Declaration | undefined {
   const [kind, section] = SECTIONS.get(type) ?? [];
   if (!kind) return undefined;
   try {
-    return read(section, resourceName, readable(props) as Inputs & WithArguments);
+    const inputs = Object.setPrototypeOf({ ...names }, readable(props) as object) as Inputs & WithArguments;
+    const found = read(section, resourceName, inputs);
+    const guesses = Object.entries(names).map(([key, name]) => `its ${key} is ${show(name)}`);
+    if (certain || guesses.length === 0) return found;
+    const message = `was checked as if ${guesses.join(" and ")}, which a preview cannot confirm. ${ADVICE}`;
+    return { ...found, unreadable: { message, section } };
   } catch (error) {
     if (!(error instanceof UnknownValue || error instanceof SyntaxError)) throw error;
     const cause =
       error instanceof UnknownValue
-        ? `a preview cannot tell its ${error.message}. Pass a plain value, or check the broker afterwards.`
+        ? `a preview cannot tell its ${error.message}. ${ADVICE}`
         : `its argumentsJson is not JSON (${error.message}). Correct it.`;
-    return { subject: { kind, vhost: "", name: resourceName }, unreadable: { cause, section } };
+    const message = `was not checked, because ${cause}`;
+    return { subject: { kind, vhost: "", name: resourceName }, unreadable: { message, section } };
   }
 }
 
