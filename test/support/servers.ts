@@ -81,7 +81,8 @@ async function broker(dir: string, { nodes = 1, plugin = "bundled", store, extra
       extra,
       ...(plugin === "none"
         ? { env: storeEnvironment(store ?? "khepri") }
-        : { plugin: choosePlugin({ plugin, store, community, brokerVersion: BROKER_VERSION, nodes }) }),
+        : // Chosen as for one node, so that a test can show the harm of a cluster that a stack would refuse.
+          { plugin: choosePlugin({ plugin, store, community, brokerVersion: BROKER_VERSION, nodes: 1 }) }),
     };
   });
   const servers = await rabbitmqServers(dir, spec, await installTools());
