@@ -4,10 +4,14 @@ import { packagePath } from "../infra/package.ts";
 import * as check from "./check.ts";
 import * as destroy from "./destroy.ts";
 import * as down from "./down.ts";
+import * as drill from "./drill.ts";
 import * as env from "./env.ts";
 import * as graph from "./graph.ts";
 import * as importCommand from "./import.ts";
 import * as init from "./init.ts";
+import * as key from "./key.ts";
+import * as migrate from "./migrate.ts";
+import * as parked from "./parked.ts";
 import * as pulumi from "./pulumi.ts";
 import * as render from "./render.ts";
 import * as status from "./status.ts";
@@ -24,7 +28,7 @@ const program = new Command("oncemq")
   .enablePositionalOptions()
   .showHelpAfterError("(add --help for usage)");
 
-const commands = [init, up, verify, status, env, render, down, destroy, check, importCommand, graph, pulumi];
+const commands = [init, up, verify, drill, status, env, migrate, parked, key, render, down, destroy, check, importCommand, graph, pulumi];
 for (const command of commands) command.register(program);
 
 // A reader such as `head` may leave early.

@@ -1,0 +1,64 @@
+/** A consumer process, which writes the transfers of both routes to the ledger. Arguments: a guard, and a style. */
+import { createPool } from "mysql2/promise";
+import {
+  type Guard,
+  layered,
+  type Message,
+  redisGuard,
+  StoreError,
+  type Transaction,
+  unguarded,
+} from "../../../consumer-kit/index.ts";
+import { writeEntries } from "../ledger.ts";
+import type { GuardName } from "../options.ts";
+import { ROUTES, type Transfer } from "../workload.ts";
+import { openKit, reach, report, serve } from "./inside.ts";
+import { setnx } from "./setnx.ts";
+
+type Context = { tx?: Transaction };
+
+const [guardName, style] = process.argv.slice(2) as [GuardName, "single" | "batch"];
+const guard: Guard<Context> = { layered: layered(), redis: redisGuard(), none: unguarded(), setnx }[guardName];
+/** For the guards that bring no transaction. It connects on first use. */
+const pool = createPool({ uri: process.env.MYSQL_URL });
+
+async function handle(messages: Message<Transfer>[], { tx }: Context): Promise<void> {
+  if (messages.some(({ body, attempt }) => body.failsOnce && attempt === 1)) throw new Error("Failing on purpose");
+  const transfers = messages.map(({ body }) => body);
+  reach("before the write");
+  await (tx ? writeEntries(tx, transfers) : writeAlone(transfers));
+  reach("after the write");
+}
+
+async function writeAlone(transfers: Transfer[]): Promise<void> {
+  const outage = (cause: unknown): never => {
+    throw new StoreError("mysql", cause);
+  };
+  const connection = await pool.getConnection().catch(outage);
+  try {
+    await writeEntries(connection, transfers);
+    connection.release();
+  } catch (error) {
+    connection.destroy();
+    for (const { id } of transfers) report({ is: "doubt", transfer: id, cause: "unanswered-write" });
+    outage(error);
+  }
+}
+
+const kit = await openKit();
+kit.on("leaseLost", ({ key }) => report({ is: "doubt", transfer: Number(key), cause: "lost-lease" }));
+kit.on("outcome", (outcome) => {
+  const transfer = Number(outcome.messageId);
+  if (outcome.status === "retried") report({ is: "retried" });
+  if (outcome.status === "duplicate") report({ is: "settled", transfer, stoppedBy: outcome.layer });
+  if (outcome.status !== "processed") return;
+  report({ is: "settled", transfer });
+  reach("before the ack");
+});
+for (const { queue } of Object.values(ROUTES)) {
+  await (style === "batch"
+    ? kit.consumeBatch<Transfer, Context>(queue, { guard }, handle)
+    : kit.consume<Transfer, Context>(queue, { guard }, (message, context) => handle([message], context)));
+}
+await serve(kit);
+await pool.end();

@@ -1,0 +1,56 @@
+/** A worker's end of the protocol. */
+import { subscribe } from "node:diagnostics_channel";
+import { writeFileSync } from "node:fs";
+import type { Socket } from "node:net";
+import { createInterface } from "node:readline";
+import { connect, type Kit } from "../../../consumer-kit/index.ts";
+import { retry } from "../../../infra/wait.ts";
+import { type Moment, type News, type Order, REPORT_FD, type Send, type Strike } from "./protocol.ts";
+
+const sockets = new Set<Socket>();
+subscribe("net.client.socket", (message) => {
+  const { socket } = message as { socket: Socket };
+  sockets.add(socket.once("close", () => sockets.delete(socket)));
+});
+
+let unsent: News[] = [];
+let armed: Strike | undefined;
+
+export function report(news: News): void {
+  if (unsent.push(news) === 1) setImmediate(flush);
+}
+
+function flush(): void {
+  if (unsent.length > 0) writeFileSync(REPORT_FD, `${JSON.stringify(unsent)}\n`);
+  unsent = [];
+}
+
+/** Carries out a strike that waits for this moment. A signal from outside would seldom hit the narrow ones. */
+export function reach(moment: Moment): void {
+  if (armed?.moment !== moment) return;
+  const { by } = armed;
+  armed = undefined;
+  report({ is: "struck", at: Date.now() });
+  flush();
+  if (by !== "cut") return void process.kill(process.pid, by);
+  if (sockets.size === 0) throw new Error("There is no connection to cut.");
+  for (const socket of sockets) socket.destroy(Object.assign(new Error("read ECONNRESET"), { code: "ECONNRESET" }));
+}
+
+export async function openKit(): Promise<Kit> {
+  // A stack with one broker node may have it down just now.
+  const kit = await retry(() => connect(), { timeoutMs: 120_000 });
+  for (const expected of ["problem", "storeError"] as const) kit.on(expected, () => undefined);
+  return kit;
+}
+
+/** Obeys the drill until it closes our standard input, as it also does by dying. */
+export async function serve(kit: Kit, publish?: (sends: Send[]) => void): Promise<void> {
+  report({ is: "ready" });
+  for await (const line of createInterface({ input: process.stdin })) {
+    const order = JSON.parse(line) as Order;
+    if (order.is === "strike") armed = order;
+    else publish?.(order.sends);
+  }
+  await kit.close({ timeoutMs: 5000 });
+}

@@ -1,0 +1,38 @@
+/** What the drill and its publisher and consumer processes tell each other, as lines of JSON. */
+import type { Transfer } from "../workload.ts";
+
+/** The descriptor on which a worker reports. Nothing else writes to it, so it stays blocking. */
+export const REPORT_FD = 3;
+
+/** The moments in a message's life at which a consumer can be struck. */
+export const CONSUMER_MOMENTS = ["before the write", "after the write", "before the ack"] as const;
+export type Moment = (typeof CONSUMER_MOMENTS)[number] | "before a confirm is noted";
+
+export interface Strike {
+  is: "strike";
+  by: "SIGKILL" | "SIGSTOP" | "cut";
+  moment: Moment;
+}
+
+/** One publish of a transfer. */
+export interface Send {
+  ticket: number;
+  transfer: Transfer;
+  resend: boolean;
+}
+
+export type Order = Strike | { is: "send"; sends: Send[] };
+
+export type News =
+  | { is: "ready" }
+  | { is: "struck"; at: number }
+  /** The broker has the message. With `stoppedBy`, it called this copy a duplicate. */
+  | { is: "accepted"; ticket: number; stoppedBy?: string }
+  | { is: "refused"; ticket: number }
+  /** A delivery is finished with. With `stoppedBy`, a guard kept it from the handler. */
+  | { is: "settled"; transfer: number; stoppedBy?: string }
+  | { is: "retried" }
+  /** Something happened to this transfer after which a guard without a transaction may repeat it. */
+  | { is: "doubt"; transfer: number; cause: Doubt };
+
+export type Doubt = "lost-lease" | "unanswered-write";
