@@ -27,6 +27,7 @@ export class Broker {
   readonly #bindingsTo: Map<string, Binding[]>;
   readonly #policies: PolicyIndex;
   readonly #operatorPolicies: PolicyIndex;
+  readonly #matching = new Map<Queue | Exchange, Policy[]>();
   readonly #applied = new Map<Queue | Exchange, (Policy | undefined)[]>();
   readonly #derived = new Map<unknown, unknown>();
 
@@ -84,7 +85,9 @@ export class Broker {
   /** The policies whose pattern and `apply-to` fit, highest priority first, whether or not the type supports them. */
   matchingPolicies(object: Queue | Exchange): Policy[] {
     this.requireAll("policies");
-    return this.#policies.matching(object.vhost, object.name, this.#target(object));
+    return cached(this.#matching, object, () =>
+      this.#policies.matching(object.vhost, object.name, this.#target(object)),
+    );
   }
 
   /** The one policy in force on an object, and then its operator policy, where it has them. */
@@ -153,8 +156,8 @@ export class Broker {
     this.requireAll("policies");
     return cached(this.#applied, object, () => {
       const target = this.#target(object);
-      return [this.#policies, this.#operatorPolicies].map((index) =>
-        index.matching(object.vhost, object.name, target).find((each) => unsupportedKeys(each, target).length === 0),
+      return [this.matchingPolicies(object), this.#operatorPolicies.matching(object.vhost, object.name, target)].map(
+        (policies) => policies.find((each) => unsupportedKeys(each, target).length === 0),
       );
     });
   }

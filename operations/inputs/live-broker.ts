@@ -1,4 +1,4 @@
-import { api, Management } from "../../infra/management.ts";
+import { Management } from "../../infra/management.ts";
 import type { BrokerDescription } from "../../policies/input.ts";
 import { readDefinitions } from "../../topology/definitions.ts";
 import { definitionsSource } from "./definitions-file.ts";
@@ -7,17 +7,16 @@ import type { Source } from "./source.ts";
 import { MAX_BYTES, OVERSIZE } from "./text.ts";
 
 /** Reads a broker's definitions, and asks it what no export tells. */
-export async function readLiveBroker(url: string, vhost?: string): Promise<Source> {
+export async function readLiveBroker(url: string): Promise<Source> {
   if (!/^https?:\/\//i.test(url))
     throw new Error("A management URL starts with http:// or https://, and its usual port is 15672.");
   // People paste the address of the export itself, too.
   const management = new Management(url.replace(/\/api(\/definitions)?\/?$/, ""), { maxBytes: MAX_BYTES });
-  const { text } = await management
-    .send("GET", vhost === undefined ? "definitions" : api`definitions/${vhost}`)
-    .catch((error: NodeJS.ErrnoException) => {
-      throw error.code === "UND_ERR_RES_EXCEEDED_MAX_SIZE" ? new Error(OVERSIZE) : error;
-    });
-  const source = definitionsSource(readDefinitions(parseJson(text, management.endpoint), vhost));
+  // Always the whole export: RabbitMQ 4.2 answers 500 for that of one vhost when its name is not ASCII.
+  const { text } = await management.send("GET", "definitions").catch((error: NodeJS.ErrnoException) => {
+    throw error.code === "UND_ERR_RES_EXCEEDED_MAX_SIZE" ? new Error(OVERSIZE) : error;
+  });
+  const source = definitionsSource(readDefinitions(parseJson(text, management.endpoint)));
   return { ...source, input: { ...source.input, broker: { ...source.input.broker, ...(await describe(management)) } } };
 }
 

@@ -43,7 +43,7 @@ async function open(location: string | undefined, vhost?: string): Promise<Sourc
   if (location === undefined || /^[a-z][a-z\d+.-]+:\/\//i.test(location)) {
     const url = location ?? process.env.RABBITMQ_MANAGEMENT_URL;
     if (!url) throw new InputError('--live needs RABBITMQ_MANAGEMENT_URL, which "oncemq env" prints.');
-    return reading("The broker", async () => (await import("./live-broker.ts")).readLiveBroker(url, vhost));
+    return reading("The broker", async () => (await import("./live-broker.ts")).readLiveBroker(url));
   }
   const name = location === "-" ? "standard input" : location;
   return reading(name, async () =>
