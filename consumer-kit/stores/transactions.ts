@@ -3,7 +3,7 @@ import { describe, StoreError } from "../errors.ts";
 import type { GuardHost, Job } from "../guards/guard.ts";
 import { whole } from "../limits.ts";
 import type { Pool, PoolConnection } from "../peers.ts";
-import { backoffMs } from "../timing.ts";
+import { backoffMs, endsWithin } from "../timing.ts";
 import { MISCONFIGURED } from "./clients.ts";
 
 /** The handler's side of the transaction. The kit commits it, and it refuses statements once the handler has ended. */
@@ -57,12 +57,14 @@ export class Session {
 
   /** Runs a statement of the kit's. Values go as parameters, so the server's quoting mode does not matter. */
   async run<Result>(sql: string, values?: unknown[]): Promise<Result> {
-    const statement = { sql, timeout: this.#timeoutMs, rowsAsArray: true, supportBigNumbers: true };
+    const statement = { sql, rowsAsArray: true, supportBigNumbers: true };
     try {
-      const [result] = await (values
-        ? this.#connection.execute({ ...statement, values })
-        : this.#connection.query(statement));
-      return result as Result;
+      const answer = values ? this.#connection.execute({ ...statement, values }) : this.#connection.query(statement);
+      // mysql2's own timer outlives a connection that breaks, and would keep the process alive after `close()`.
+      if (!(await endsWithin(this.#timeoutMs, answer))) {
+        throw Object.assign(new Error(`no answer in ${this.#timeoutMs} ms`), { code: "PROTOCOL_SEQUENCE_TIMEOUT" });
+      }
+      return (await answer)[0] as Result;
     } catch (error) {
       if (isContention(error) || isOutage(error)) this.spoiled ??= error;
       throw error;
