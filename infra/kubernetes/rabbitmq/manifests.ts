@@ -112,7 +112,8 @@ export function rabbitmqManifests(
         ...pods.checksum(files),
         "prometheus.io/scrape": "true",
         "prometheus.io/port": String(RABBITMQ_PORTS.prometheus),
-        "prometheus.io/path": "/metrics",
+        // The alerts need figures for each queue, which /metrics adds up.
+        "prometheus.io/path": "/metrics/per-object",
       },
       pod: {
         terminationGracePeriodSeconds: 180,

@@ -122,7 +122,7 @@ describe("network policies", () => {
     expect(defaults.broker.metadata.annotations).toMatchObject({
       "prometheus.io/scrape": "true",
       "prometheus.io/port": "15692",
-      "prometheus.io/path": "/metrics",
+      "prometheus.io/path": "/metrics/per-object",
     });
     expect(defaults.broker.spec.containers[0].ports).toContainEqual({ name: "prometheus", containerPort: 15692 });
     expect(defaults.files.enabled_plugins).toContain("rabbitmq_prometheus");
