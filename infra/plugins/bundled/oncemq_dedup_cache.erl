@@ -27,8 +27,8 @@ delete(#cache{keys = Keys, order = Order}) ->
     ets:delete(Keys),
     ets:delete(Order).
 
-%% A duplicate does not extend the window.
--spec claim(cache(), oncemq_dedup_fields:key(), ttl(), pid()) -> first | duplicate.
+%% A duplicate does not extend the window. It comes with the node that received the first copy.
+-spec claim(cache(), oncemq_dedup_fields:key(), ttl(), pid()) -> first | {duplicate, pid()}.
 claim(#cache{size = Size, keys = Keys, order = Order} = Cache, Key, Ttl, Via) ->
     Now = erlang:monotonic_time(millisecond),
     case ets:lookup(Keys, Key) of
@@ -36,7 +36,7 @@ claim(#cache{size = Size, keys = Keys, order = Order} = Cache, Key, Ttl, Via) ->
             %% A node that is lost may have taken the message with it, and this copy is then the only one.
             case Now < ExpiresAt andalso oncemq_dedup_peers:is_alive(Witness) of
                 true ->
-                    duplicate;
+                    {duplicate, Witness};
                 false ->
                     remove(Cache, Entry),
                     claim(Cache, Key, Ttl, Via)

@@ -27,33 +27,48 @@ claim(Id, Size, Key, Ttl) ->
     Here = whereis(?MODULE),
     try
         Owner = oncemq_dedup_peers:owner(Id),
-        case Owner =:= Here andalso ets:lookup(?CACHES, Id) of
-            [{_, Cache, _}] -> oncemq_dedup_cache:claim(Cache, Key, Ttl, Here);
-            _ when Owner =:= none -> unknown;
-            _ -> ask(Owner, {Id, Size, Key, Ttl, Here, os:system_time(millisecond)})
-        end
+        Verdict =
+            case Owner =:= Here andalso ets:lookup(?CACHES, Id) of
+                [{_, Cache, _}] -> oncemq_dedup_cache:claim(Cache, Key, Ttl, Here);
+                _ when Owner =:= none -> unknown;
+                _ -> ask(Owner, {claim, Id, Size, Key, Ttl, Here, os:system_time(millisecond)})
+            end,
+        confirm(Verdict, [Here, Owner])
     catch
         %% A table is gone: the cache was just freed, or this node is stopping.
         error:badarg -> unknown
     end.
 
+%% A publisher can notice that its node is lost, and send the message again, before the owner notices. So a copy is
+%% dropped only if the node that received the first one has answered since the copy arrived.
+confirm({duplicate, Witness}, Answered) ->
+    IsThere =
+        lists:member(Witness, Answered) orelse
+            (oncemq_dedup_peers:is_alive(Witness) andalso ask(Witness, ping) =:= pong),
+    case IsThere of
+        true -> duplicate;
+        false -> unknown
+    end;
+confirm(Verdict, _Answered) ->
+    Verdict.
+
 %% Not gen_server:call, whose monitor doubles the traffic between nodes. The alias keeps a late answer out of the
 %% caller's mailbox, where it would crash a channel.
-ask(Owner, Claim) ->
+ask(Peer, Question) ->
     Alias = alias([reply]),
     Wait =
-        case oncemq_dedup_peers:send(Owner, {claim, Alias, Claim}) of
+        case oncemq_dedup_peers:send(Peer, {ask, Alias, Question}) of
             ok -> ?ANSWER_MS;
             _ -> 0
         end,
     receive
-        {Alias, Verdict} -> Verdict
+        {Alias, Answer} -> Answer
     after Wait ->
         unalias(Alias),
         receive
-            {Alias, Verdict} -> Verdict
+            {Alias, Answer} -> Answer
         after 0 ->
-            oncemq_dedup_peers:suspect(Owner),
+            oncemq_dedup_peers:suspect(Peer),
             unknown
         end
     end.
@@ -66,9 +81,12 @@ init([]) ->
     {ok, none}.
 
 -spec handle_info(term(), none) -> {noreply, none}.
-handle_info({claim, Alias, {Id, Size, Key, Ttl, Via, SentAt}}, none) ->
+handle_info({ask, Alias, {claim, Id, Size, Key, Ttl, Via, SentAt}}, none) ->
     Verdict = oncemq_dedup_cache:claim(cache(Id, Size), Key, remaining(Ttl, SentAt), Via),
     oncemq_dedup_peers:send(Alias, {Alias, Verdict}),
+    {noreply, none};
+handle_info({ask, Alias, ping}, none) ->
+    oncemq_dedup_peers:send(Alias, {Alias, pong}),
     {noreply, none};
 handle_info({heartbeat, Peer}, none) ->
     oncemq_dedup_peers:heard(Peer),
