@@ -34,7 +34,7 @@ export interface Origin {
 
 export interface Copy {
   content: Buffer;
-  options: Options.Publish & { headers: Headers };
+  options: Omit<Options.Publish, "headers"> & { headers: Headers };
 }
 
 /** Whether a header belongs to one trip through the broker, and not to the message. */

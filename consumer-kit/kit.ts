@@ -52,7 +52,7 @@ export function connect(options: ConnectOptions = {}): Promise<Kit> {
 }
 
 class ConnectedKit extends EventEmitter<KitEvents> implements Kit {
-  readonly #reporter = new Reporter(this as EventEmitter);
+  readonly #reporter = new Reporter(this);
   readonly #consumers = new Set<QueueConsumer>();
   readonly #manifest: Manifest;
   readonly #clients: Clients;

@@ -15,7 +15,7 @@ export interface Outgoing {
   exchange: string;
   routingKey: string;
   content: Buffer;
-  options: Options.Publish & { headers?: Record<string, unknown> };
+  options: Omit<Options.Publish, "headers"> & { headers?: Record<string, unknown> };
 }
 
 interface Send {

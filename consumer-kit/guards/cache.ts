@@ -1,6 +1,5 @@
 import { LRUCache } from "lru-cache";
 import { MAX_RETENTION_MS, whole } from "../limits.ts";
-import type { Unchecked } from "../message.ts";
 import { inboxId } from "../records.ts";
 import { type Guard, type Job, repeatOf, tookEffect } from "./guard.ts";
 
@@ -14,7 +13,7 @@ export interface CacheOptions {
 const LAYER = "cache";
 
 /** Remembers completed keys in this process. Another process, or this one after a restart, runs them again. */
-export function cache(options: CacheOptions = {}): Guard<object, Unchecked, "at-least-once"> {
+export function cache(options: CacheOptions = {}): Guard<object, unknown, "at-least-once"> {
   const max = whole("maxKeys", options.maxKeys ?? 10_000);
   const ttl = whole("retentionMs", options.retentionMs ?? 60_000, 1, MAX_RETENTION_MS);
   // Long keys are hashed, so that `maxKeys` bounds memory. The others are too short to be mistaken for a hash.

@@ -17,7 +17,7 @@ const STRONGEST_FIRST = ["exactly-once", "rare-repeats", "at-least-once"] as con
 /** Runs each guard inside the one before it. The handler gets all their contexts, and the strongest promise. */
 export function chain<Guards extends [Guard<Unchecked>, ...Guard<Unchecked>[]]>(
   ...guards: Guards
-): Guard<ContextOf<Guards>, Unchecked, Strongest<Guards[number]["assurance"]>>;
+): Guard<ContextOf<Guards>, unknown, Strongest<Guards[number]["assurance"]>>;
 export function chain(...guards: Guard[]): Guard {
   if (guards.slice(0, -1).some(({ transactional }) => transactional)) {
     throw new TypeError("A MySQL guard must be the last of a chain: a guard inside it would finish before the commit");
@@ -50,6 +50,6 @@ export interface LayeredOptions {
 }
 
 /** The cache, then Redis, then the inbox. Redis is marked after the commit, and is passed by while it is down. */
-export function layered(options: LayeredOptions = {}): Guard<{ tx: Transaction }, Unchecked, "exactly-once"> {
+export function layered(options: LayeredOptions = {}): Guard<{ tx: Transaction }, unknown, "exactly-once"> {
   return chain(cache(options.cache), redisGuard(options.redis), inbox(options.inbox));
 }

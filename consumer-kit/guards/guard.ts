@@ -39,7 +39,7 @@ export interface Job<Body = Unchecked> {
  */
 export type GuardRun<Context, Body = Unchecked> = (
   jobs: Job<Body>[],
-  next: (fresh: Job<Body>[], context: Context) => Promise<void>,
+  next: (fresh: Job[], context: Context) => Promise<void>,
 ) => Promise<void>;
 
 export interface Guard<Context = object, Body = Unchecked, Promised extends Assurance = Assurance> {
@@ -83,6 +83,6 @@ export function repeatOf(job: Job, recordedHash: string | undefined, layer: stri
 }
 
 /** Runs the handler for every delivery, duplicates included. For a handler that is idempotent by itself. */
-export function unguarded(): Guard<object, Unchecked, "at-least-once"> {
+export function unguarded(): Guard<object, unknown, "at-least-once"> {
   return { assurance: "at-least-once", keyless: true, open: () => (jobs, next) => next(jobs, {}) };
 }

@@ -1,6 +1,5 @@
 import { StoreError } from "../errors.ts";
 import { DAY_MS, MAX_RETENTION_MS, whole } from "../limits.ts";
-import type { Unchecked } from "../message.ts";
 import { inboxId } from "../records.ts";
 import {
   DUPLICATE_ENTRY,
@@ -30,7 +29,7 @@ const PRUNE_STEP_ROWS = 500;
  * Inserts the key in the handler's own transaction, so the key and the handler's writes commit together or not at
  * all. A second worker with the same key waits on the first one's row, and then learns how it ended.
  */
-export function inbox(options: InboxOptions = {}): Guard<{ tx: Transaction }, Unchecked, "exactly-once"> {
+export function inbox(options: InboxOptions = {}): Guard<{ tx: Transaction }, unknown, "exactly-once"> {
   const table = identifier("table", options.table ?? "oncemq_inbox");
   const retentionMs = whole("retentionMs", options.retentionMs ?? 7 * DAY_MS, 1, MAX_RETENTION_MS);
   const pruneIntervalMs = whole("pruneIntervalMs", options.pruneIntervalMs ?? 60_000, 0);

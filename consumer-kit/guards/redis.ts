@@ -1,5 +1,4 @@
 import { DAY_MS, MAX_RETENTION_MS, whole } from "../limits.ts";
-import type { Unchecked } from "../message.ts";
 import type { Redis } from "../peers.ts";
 import { parseRedisRecord, redisKey } from "../records.ts";
 import { type Lease, Leases } from "../stores/leases.ts";
@@ -46,7 +45,7 @@ export function scriptSettings(options: RedisGuardOptions): ScriptSettings {
  * Claims a key in Redis, runs the handler, and records the key as completed. A crash after the claim leaves a lease
  * that expires, and the message then runs again: a repeat if the effect had happened, never a loss.
  */
-export function redisGuard(options: RedisGuardOptions = {}): Guard<object, Unchecked, "rare-repeats"> {
+export function redisGuard(options: RedisGuardOptions = {}): Guard<object, unknown, "rare-repeats"> {
   const settings = scriptSettings(options);
   return {
     assurance: "rare-repeats",

@@ -1,6 +1,7 @@
 import type { Channel } from "amqplib";
 import { type Channels, closeChannel } from "../broker/link.ts";
 import { toError } from "../errors.ts";
+import { endsWithin } from "../timing.ts";
 
 export type QueueState =
   /** `empty`: it has no ready message, and no consumer that could hold one. */
@@ -12,6 +13,8 @@ export type QueueState =
 const ACCESS_REFUSED = 403;
 /** Each refusal closes a channel and fills the broker's log, so it is believed for a while. */
 const FORBIDDEN_FOR_MS = 60_000;
+/** The broker does not say at once that a queue's node is down: it keeps the question waiting. */
+const SILENCE_MS = 5000;
 
 /** Asks one queue whether it is running, by passive declare. Callers that ask together share one question. */
 export class Probe {
@@ -40,13 +43,26 @@ export class Probe {
     if (this.#channel) await closeChannel(this.#channel);
   }
 
+  async #open(): Promise<Channel> {
+    const channel = await this.#channels.createChannel();
+    channel.on("error", () => undefined);
+    channel.on("close", () => {
+      if (this.#channel === channel) this.#channel = undefined;
+    });
+    return channel;
+  }
+
   async #declare(): Promise<QueueState> {
     if (this.#forbidden && performance.now() < this.#forbidden.until) return this.#forbidden.answer;
     try {
-      this.#channel ??= (await this.#channels.createChannel())
-        .on("error", () => undefined)
-        .on("close", () => (this.#channel = undefined));
-      const { messageCount, consumerCount } = await this.#channel.checkQueue(this.#queue);
+      const channel = (this.#channel ??= await this.#open());
+      const answer = channel.checkQueue(this.#queue);
+      if (!(await endsWithin(SILENCE_MS, answer))) {
+        this.#channel = undefined;
+        void closeChannel(channel);
+        throw new Error(`queue "${this.#queue}" did not answer in ${SILENCE_MS} ms`);
+      }
+      const { messageCount, consumerCount } = await answer;
       return { state: "up", empty: messageCount + consumerCount === 0 };
     } catch (thrown) {
       const error = toError(thrown);

@@ -181,7 +181,7 @@ export class Publisher {
     }
     let route = known.routes.get(routingKey);
     if (!route) {
-      route = routeOf(this.#manifest, exchange, routingKey, options.headers as Record<string, unknown>);
+      route = routeOf(this.#manifest, exchange, routingKey, options.headers);
       if (!route.readsHeaders) known.routes.set(routingKey, route);
     }
     return { outlet: known.outlet, route };

@@ -1,6 +1,8 @@
+import { once } from "node:events";
 import { isIP } from "node:net";
 import { unescape } from "node:querystring";
-import { describe } from "../errors.ts";
+import { connect as connectTls } from "node:tls";
+import { describe, toError } from "../errors.ts";
 import type { Reporter } from "../events.ts";
 import { peer, type Pool, type Redis } from "../peers.ts";
 import { type ConnectOptions, type Environment, flag, hostOf, list, serverUrl, type Tls } from "../settings.ts";
@@ -69,7 +71,8 @@ export class Clients {
     });
     const first = new Promise<Error | undefined>((resolve) => client.once("ready", resolve).once("error", resolve));
     client.on("error", () => undefined);
-    const error = (await endsWithin(2 * REDIS_SILENCE_MS, first)) ? await first : undefined;
+    let error = (await endsWithin(2 * REDIS_SILENCE_MS, first)) ? await first : undefined;
+    if (error && address.sentinelTLS) error = (await handshakeError(address)) ?? error;
     if (error && MISCONFIGURED.test(error.message)) {
       client.disconnect();
       throw new Error(`Cannot use Redis: ${describe(error)}`, { cause: error });
@@ -101,7 +104,26 @@ export class Clients {
 }
 
 /** The part of ioredis's options that says where Redis is. */
-function redisAddress(given: string | undefined, env: Environment, tls: Tls): object {
+interface RedisAddress {
+  sentinels?: { host: string; port: number }[];
+  sentinelTLS?: Tls;
+  [option: string]: unknown;
+}
+
+/** ioredis reports a Sentinel's untrusted certificate only as a closed connection. A handshake of our own names it. */
+async function handshakeError({ sentinels = [], sentinelTLS }: RedisAddress): Promise<Error | undefined> {
+  const results = await Promise.allSettled(
+    sentinels.map((sentinel) => {
+      const socket = connectTls({ ...sentinelTLS, ...sentinel }).on("error", () => undefined);
+      const signal = AbortSignal.timeout(SENTINEL_SILENCE_MS);
+      return once(socket, "secureConnect", { signal }).finally(() => socket.destroy());
+    }),
+  );
+  const errors = results.flatMap((result) => (result.status === "rejected" ? [toError(result.reason)] : []));
+  return errors.length === results.length ? errors.find(({ message }) => MISCONFIGURED.test(message)) : undefined;
+}
+
+function redisAddress(given: string | undefined, env: Environment, tls: Tls): RedisAddress {
   const sentinels = given ? [] : list(env.REDIS_SENTINELS);
   const secure = flag(env, "REDIS_TLS");
   if (sentinels.length > 0) {
