@@ -34,9 +34,13 @@ export const HEARTBEAT_SECONDS = 4;
 /** Longer than three heartbeats, and than the Redis guard's lease. */
 const FREEZE_MS = 14_000;
 const SURGE = 50;
+const BROKER_ROLES = [
+  ["dedup-queue", "the dedup queue's node"],
+  ["dedup-exchange", "the quorum queue's leader"],
+] as const;
 
 const inTurn = <T>(choices: readonly T[], turn: number): T => choices[turn % choices.length] as T;
-/** Steps through every pair of a consumer and a moment, with a new one of each at every turn. */
+/** These two step through every pair of a moment and a consumer. */
 const momentOf = (turn: number): (typeof CONSUMER_MOMENTS)[number] => inTurn(CONSUMER_MOMENTS, turn);
 const consumerOf = ({ consumers }: Scene, turn: number): Worker =>
   inTurn(consumers, turn + Math.floor(turn / CONSUMER_MOMENTS.length));
@@ -76,8 +80,12 @@ export const FAULTS: Record<FaultKind, (scene: Scene, turn: number) => Promise<B
     return { target: "every client", at: await Promise.race(cuts), restore: async () => void (await all) };
   },
 
-  "kill-queue-node": (scene) => killNodeOf(scene, ROUTES["dedup-queue"].queue),
-  "kill-quorum-leader": (scene) => killNodeOf(scene, ROUTES["dedup-exchange"].queue),
+  async "kill-broker-node"(scene, turn) {
+    const [route, role] = inTurn(BROKER_ROLES, turn);
+    const node = await scene.servers.nodeOf(scene.vhost, ROUTES[route].queue);
+    const blow = await end(scene, node, "SIGKILL", () => scene.servers.restoreBroker(node));
+    return { ...blow, target: `${node.name}, ${role}` };
+  },
 
   async "kill-redis-primary"(scene) {
     const primary = await scene.servers.redisPrimary();
@@ -95,11 +103,6 @@ export const FAULTS: Record<FaultKind, (scene: Scene, turn: number) => Promise<B
   "restart-mysql": (scene, turn) =>
     end(scene, scene.servers.mysql, inTurn(["SIGKILL", "SIGTERM"], turn), () => start(scene.servers.mysql)),
 };
-
-async function killNodeOf(scene: Scene, queue: string): Promise<Blow> {
-  const node = await scene.servers.nodeOf(scene.vhost, queue);
-  return end(scene, node, "SIGKILL", () => scene.servers.restoreBroker(node));
-}
 
 async function end(scene: Scene, server: Server, by: NodeJS.Signals, restore: Blow["restore"]): Promise<Blow> {
   await stir(scene);

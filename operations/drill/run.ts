@@ -8,6 +8,8 @@ import { FAULT_INTERVAL_MS, type PlannedFault } from "./schedule.ts";
 import { ROUTE_NAMES } from "./workload.ts";
 
 const TICK_MS = 50;
+/** On top of the transfers that were asked for, so that faults that run late still meet traffic. */
+const TRICKLE_PER_MS = 0.02;
 
 /**
  * Publishes at an even rate while the faults strike, and until every publish is accepted or the traffic stalls.
@@ -51,9 +53,10 @@ export async function run(
   const struck = Promise.all(lanes.values()).then(() => (striking = false));
 
   const perRoute = Math.ceil(messages / ROUTE_NAMES.length);
-  const perMs = perRoute / (plan.length * FAULT_INTERVAL_MS);
+  const plannedMs = plan.length * FAULT_INTERVAL_MS;
   while (!signal.aborted && (striking || (traffic.issuedOnEachRoute < perRoute && !stalled()))) {
-    traffic.issueUpTo(Math.ceil((Date.now() - startedAt) * perMs));
+    const elapsedMs = Date.now() - startedAt;
+    traffic.issueUpTo(Math.ceil(perRoute * Math.min(1, elapsedMs / plannedMs) + elapsedMs * TRICKLE_PER_MS));
     await sleep(TICK_MS);
   }
   await struck;

@@ -26,7 +26,8 @@ export function schedule({ seed, faults, kinds }: Pick<DrillOptions, "seed" | "f
     return {
       kind,
       dueMs: Math.round((index + draw(seed, "due", index)) * FAULT_INTERVAL_MS),
-      turn: Math.floor(draw(seed, "turn", kind) * 1000) + round,
+      // The first broker to die is always the dedup queue's, so that no drill goes without that.
+      turn: round + (kind === "kill-broker-node" ? 0 : Math.floor(draw(seed, "turn", kind) * 1000)),
     };
   });
 }

@@ -37,6 +37,7 @@ export class Traffic {
   readonly #open = new Map<number, { send: Send; dueAt: number; publisher?: Worker }>();
   #copies: { transfer: Transfer; dueAt: number }[] = [];
   #tickets = 0;
+  #surged = 0;
 
   constructor(seed: number) {
     this.#seed = seed;
@@ -51,18 +52,19 @@ export class Traffic {
     return this.#open.size + this.#copies.length;
   }
 
-  /** Brings each route up to this many transfers, as far as its window allows. */
+  /** Brings each route up to this many transfers besides the surges, as far as its window allows. */
   issueUpTo(count: number): void {
     const open = [...this.#open.values()];
     for (const [route, issued] of this.#counts) {
       const room = WINDOW - open.filter(({ send }) => send.transfer.route === route).length;
-      this.#issue(route, Math.min(count - issued, room));
+      this.#issue(route, Math.min(count + this.#surged - issued, room));
     }
     this.dispatch();
   }
 
   /** Issues this many more on each route at once. */
   surge(count: number): void {
+    this.#surged += count;
     for (const route of ROUTE_NAMES) this.#issue(route, count);
     this.dispatch();
   }

@@ -55,6 +55,10 @@ test("the default drill loses and repeats nothing through every kind of fault, a
 
   for (const { accepted } of Object.values(report.routes)) expect(accepted).toBeGreaterThanOrEqual(15_000);
   expect(report.faults.map(({ kind }) => kind).sort()).toEqual([...FAULT_KINDS, ...FAULT_KINDS].sort());
+  expect(report.faults.filter(({ kind }) => kind === "kill-broker-node").map(({ target }) => target)).toEqual([
+    expect.stringContaining("the dedup queue's node"),
+    expect.stringContaining("the quorum queue's leader"),
+  ]);
   for (const { inFlight, recoveryMs } of report.faults) expect(Math.min(inFlight, recoveryMs)).toBeGreaterThan(0);
   expect(Object.keys(report.stopped).sort()).toEqual(["cache", "dedup-exchange", "dedup-queue", "inbox", "redis"]);
   expect(report.retried).toBeGreaterThan(0);

@@ -18,7 +18,9 @@ import { setnx } from "./setnx.ts";
 type Context = { tx?: Transaction };
 
 const [guardName, style] = process.argv.slice(2) as [GuardName, "single" | "batch"];
-const guard: Guard<Context> = { layered: layered(), redis: redisGuard(), none: unguarded(), setnx }[guardName];
+const guard: Guard<Context, Transfer> = { layered: layered(), redis: redisGuard(), none: unguarded(), setnx }[
+  guardName
+];
 /** For the guards that bring no transaction. It connects on first use. */
 const pool = createPool({ uri: process.env.MYSQL_URL });
 

@@ -103,7 +103,7 @@ describe("with the Redis guard alone, a transfer that process 1 wrote at 10 s an
     ["the death of the second writer", fault("kill-consumer", 15_000, 2)],
     ["a flush before both writes", fault("flush-redis", 5000)],
     ["a flush after both writes", fault("flush-redis", 25_000)],
-    ["a broker's death", fault("kill-queue-node", 15_000)],
+    ["a broker's death", fault("kill-broker-node", 15_000)],
   ])("is not excused by %s", (_, unrelated) => {
     expect(repeated([unrelated]).broken).toEqual(["1 repeats have no fault to explain them"]);
   });

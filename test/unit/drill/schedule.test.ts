@@ -21,13 +21,13 @@ test("every kind occurs, about as often as the others, in the order of time and 
 });
 
 test("a seed gives one schedule, and another seed another order", () => {
-  const plan = (seed: number) => schedule({ seed, faults: 18, kinds });
+  const plan = (seed: number) => schedule({ seed, faults: 16, kinds });
   expect(plan(7)).toEqual(plan(7));
   expect(plan(7).map(({ kind }) => kind)).not.toEqual(plan(8).map(({ kind }) => kind));
 });
 
 test("too few faults for the kinds are refused", () => {
-  expect(() => schedule({ seed: 1, faults: 8, kinds })).toThrow("8 faults cannot include all 9 kinds");
+  expect(() => schedule({ seed: 1, faults: 7, kinds })).toThrow("7 faults cannot include all 8 kinds");
 });
 
 test("transfers have distinct ids, most have no copy that could hide a loss, and some fail once", () => {
