@@ -9,6 +9,12 @@ const EXCHANGES = range(20).map((index) => `filter-${index}`);
 const QUEUES = range(3).map((node) => `queue-on-${node}`);
 const ALL = EXCHANGES.length;
 
+const IMPATIENT_KHEPRI = "erpc:multicall([node() | nodes()], application, set_env, [khepri, default_timeout, 1000]).";
+/** For the third node. With the wrong cookie it cannot connect again. */
+const PEERS = "['rabbit1@localhost', 'rabbit2@localhost']";
+const CUT_OFF = `[erlang:set_cookie(N, wrong) || N <- ${PEERS}], [erlang:disconnect_node(N) || N <- ${PEERS}]`;
+const HEAL = `[{erlang:set_cookie(N, erlang:get_cookie()), pong = net_adm:ping(N)} || N <- ${PEERS}]`;
+
 function cluster(options: Parameters<typeof privateBroker>[0]) {
   let broker: Awaited<ReturnType<typeof privateBroker>>;
   beforeAll(async () => {
@@ -70,8 +76,7 @@ async function expectFilteringSoon(clients: Client[]) {
 
 describe.each(["khepri", "mnesia"] as const)("three nodes with the bundled plugin on %s", (store) => {
   const { through, throughAll, node, nodes, whole } = cluster({ store });
-  /** For what does not depend on the store, and is slow. */
-  const once = test.runIf(store === "khepri");
+  const on = (only: typeof store) => test.runIf(store === only);
 
   async function expectQueuedKeysHeld({ send }: Client) {
     expect(await tally(QUEUES.map((name) => send(name, "queued")))).toEqual({ nack: 3 });
@@ -125,6 +130,8 @@ describe.each(["khepri", "mnesia"] as const)("three nodes with the bundled plugi
     ["a full restart", "SIGTERM"],
     ["a kill of all three", "SIGKILL"],
   ] as const)("filter after %s", async ([, how]) => {
+    // On Khepri each queue records that it has stopped, and would wait 30 s for a majority that is already gone.
+    if (store === "khepri" && how === "SIGTERM") await rabbitmqctl(node(0), "eval", IMPATIENT_KHEPRI);
     await Promise.all(nodes().map((server) => stop(server, how)));
     await startAll(nodes());
     await whole();
@@ -133,7 +140,7 @@ describe.each(["khepri", "mnesia"] as const)("three nodes with the bundled plugi
     await expectQueuedKeysHeld(clients[1]!);
   });
 
-  once("go on while a node is frozen, and route every first copy", async ({ onTestFinished }) => {
+  test("go on while a node is frozen, and route every first copy", async ({ onTestFinished }) => {
     const [first, second] = [await through(0), await through(1)];
     expect(await cached(node(2))).not.toEqual([]);
     await first.channel.purgeQueue("sink");
@@ -149,22 +156,32 @@ describe.each(["khepri", "mnesia"] as const)("three nodes with the bundled plugi
     await expectFilteringSoon([first, second, await through(2)]);
   });
 
-  once("take no keys from a node that was cut off while the exchanges were replaced", async () => {
+  on("khepri")("take no keys from a node that was cut off while the exchanges were replaced", async () => {
     const [first, second, third] = (await throughAll()) as [Client, Client, Client];
     const local = await third.exchange();
     await expect.poll(() => emitAll(first, "old")).toEqual({ return: ALL });
-    // With the wrong cookie it cannot connect again.
-    const peers = "['rabbit1@localhost', 'rabbit2@localhost']";
-    await rabbitmqctl(node(2), "eval", `[{erlang:set_cookie(N, wrong), erlang:disconnect_node(N)} || N <- ${peers}].`);
+    await rabbitmqctl(node(2), "eval", `${CUT_OFF}.`);
     expect([await third.emit(local, "alone"), await third.emit(local, "alone")]).toEqual(["ack", "return"]);
 
     for (const name of EXCHANGES) await first.channel.deleteExchange(name);
     await declare(first);
-    const heal = `[{erlang:set_cookie(N, erlang:get_cookie()), pong = net_adm:ping(N)} || N <- ${peers}]`;
-    await rabbitmqctl(node(2), "eval", `${heal}, ok = rabbit_khepri:fence(60000).`);
+    await rabbitmqctl(node(2), "eval", `${HEAL}, ok = rabbit_khepri:fence(60000).`);
     await bound([first, second, third]);
     expect(await emitAll(third, "old")).toEqual({ ack: ALL });
     await expectFilteringSoon([first, second, third]);
+  });
+
+  on("mnesia")("go on while RabbitMQ pauses a node that is cut off, and take it back", async () => {
+    const [first, second] = [await through(0), await through(1)];
+    await rabbitmqctl(node(2), "eval", `${CUT_OFF}.`);
+    await expectFilteringSoon([first, second]);
+    await expect.poll(() => rabbitmqctl(node(2), "eval", "whereis(rabbit_sup).")).toBe("undefined");
+
+    await rabbitmqctl(node(2), "eval", `${HEAL}.`);
+    await start(node(2));
+    await whole();
+    await expectFilteringSoon(await throughAll());
+    await expectQueuedKeysHeld(first);
   });
 });
 
