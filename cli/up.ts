@@ -21,6 +21,8 @@ export function register(program: Command): void {
       ]);
       const stack = await openStack(options);
       const demo = options.demo ?? (stack.target === "local" && localServers(stack.name).length === 0);
+      // Pulumi refreshes before it runs the program, which would open the port-forward.
+      if (options.refresh && stack.target === "kubernetes" && (await stack.findOutputs())) await stack.reach();
       await exclusively(stack, () => up(stack, options));
       const outputs = await stack.reach();
       await printVerification(outputs);
