@@ -8,7 +8,7 @@ import { FAULT_INTERVAL_MS, type PlannedFault } from "./schedule.ts";
 import { ROUTE_NAMES } from "./workload.ts";
 
 const TICK_MS = 50;
-/** On top of the transfers that were asked for, so that faults that run late still meet traffic. */
+/** The least rate on each route, so that faults that run late still meet traffic. */
 const TRICKLE_PER_MS = 0.02;
 
 /**
@@ -52,11 +52,14 @@ export async function run(
   let striking = true;
   const struck = Promise.all(lanes.values()).then(() => (striking = false));
 
-  const perRoute = Math.ceil(messages / ROUTE_NAMES.length);
   const plannedMs = plan.length * FAULT_INTERVAL_MS;
-  while (!signal.aborted && (striking || (traffic.issuedOnEachRoute < perRoute && !stalled()))) {
-    const elapsedMs = Date.now() - startedAt;
-    traffic.issueUpTo(Math.ceil(perRoute * Math.min(1, elapsedMs / plannedMs) + elapsedMs * TRICKLE_PER_MS));
+  const perMs = Math.max(TRICKLE_PER_MS, messages / ROUTE_NAMES.length / plannedMs);
+  const short = (): boolean => traffic.transfers.size < messages;
+  for (let due = 0, last = startedAt; !signal.aborted && (striking || (short() && !stalled()));) {
+    const now = Date.now();
+    due += (now - last) * (short() || now < startedAt + plannedMs ? perMs : TRICKLE_PER_MS);
+    last = now;
+    traffic.issueUpTo(Math.ceil(due));
     await sleep(TICK_MS);
   }
   await struck;

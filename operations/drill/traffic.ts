@@ -43,11 +43,6 @@ export class Traffic {
     this.#seed = seed;
   }
 
-  /** How many transfers the route with the fewest has had. */
-  get issuedOnEachRoute(): number {
-    return Math.min(...this.#counts.values());
-  }
-
   get unanswered(): number {
     return this.#open.size + this.#copies.length;
   }

@@ -53,7 +53,8 @@ test("the default drill loses and repeats nothing through every kind of fault, a
   expect(exitCode).toBe(0);
   expect(stderr).toContain(`seed ${report.seed}`);
 
-  for (const { accepted } of Object.values(report.routes)) expect(accepted).toBeGreaterThanOrEqual(15_000);
+  expect(report.accepted).toBeGreaterThanOrEqual(30_000);
+  for (const { accepted } of Object.values(report.routes)) expect(accepted).toBeGreaterThan(3000);
   expect(report.faults.map(({ kind }) => kind).sort()).toEqual([...FAULT_KINDS, ...FAULT_KINDS].sort());
   expect(report.faults.filter(({ kind }) => kind === "kill-broker-node").map(({ target }) => target)).toEqual([
     expect.stringContaining("the dedup queue's node"),
