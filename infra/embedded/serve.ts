@@ -19,4 +19,6 @@ export function serve(service: object, handlers: Record<string, Handler>): void 
     if (error) throw error;
     console.log(port);
   });
+  // Standard input ends when the engine dies. A program that outlived it would retry its logging for ever.
+  process.stdin.on("end", () => process.exit(1)).resume();
 }
