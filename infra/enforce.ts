@@ -12,7 +12,7 @@ export function enforce(
 ): void {
   const findings = check(input, settings);
   const errors = findings.filter(({ severity }) => severity === "error");
-  if (errors.length > 0) throw new pulumi.RunError(errors.map(formatFinding).join("\n"));
+  if (errors.length > 0) failForUser(new Error(errors.map(formatFinding).join("\n")));
   for (const { kind, rule, message } of findings) {
     if ((kind === "stack") === (warnAbout === "stack")) void pulumi.log.warn(`${rule}: ${message}`);
   }
@@ -20,5 +20,6 @@ export function enforce(
 
 /** Has Pulumi print an error as a message, without a stack trace. */
 export function failForUser(error: Error): never {
-  throw new pulumi.RunError(error.message);
+  // The runner inspects the stack all the same, and Node 20 can spend half a minute on colouring its frames.
+  throw Object.assign(new pulumi.RunError(error.message), { stack: error.message });
 }
