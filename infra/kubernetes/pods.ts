@@ -51,7 +51,7 @@ export function checksum(configuration: unknown): Record<string, string> {
   return { "oncemq/checksum": createHash("sha256").update(JSON.stringify(configuration)).digest("hex") };
 }
 
-type Pod = types.input.core.v1.PodSpec & { volumes: Volume[] };
+type Pod = Omit<types.input.core.v1.PodSpec, "volumes"> & { volumes: Volume[] };
 
 export function podTemplate(
   group: Group,

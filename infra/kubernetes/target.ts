@@ -26,7 +26,8 @@ export const target: Target = (settings, topology) => {
   return {
     broker: { version, plugin: plugin.kind, store: plugin.store, nodes: layout.rabbitmq.nodes },
     stack: { sentinels: GROUP_SIZE, redisEvictionPolicy: EVICTION_POLICY, images },
-    create({ passwords, declare, environmentOf }) {
+    create(context) {
+      const { passwords } = context;
       // A patch creates a namespace that is missing and accepts one that is not. Deleting it would delete the volumes.
       const namespaces = layout.namespaces.map(
         (metadata) => new k8s.core.v1.NamespacePatch(metadata.name, { metadata }, { retainOnDelete: true }),
@@ -55,7 +56,7 @@ export const target: Target = (settings, topology) => {
           reachBroker(withLogin(endpoint, { ...login, password }), layout.managementUrl ? undefined : forward),
         );
       // With `deletedWith`, a destroy needs no broker, and the messages stay on the volumes like all other data.
-      const declared = declare(
+      const declared = context.declare(
         { endpoint, username: ADMINISTRATOR, password: login.password, ready },
         { deletedWith: statefulSet, dependsOn: statefulSet },
       );
@@ -78,7 +79,7 @@ export const target: Target = (settings, topology) => {
       // An app's Secret comes last, so that a pod which waits for it finds its user and its queues.
       const dependsOn = [...namespaces, declared, redis, mysql];
       for (const [app, metadata] of Object.entries(layout.apps)) {
-        createSecret({ metadata }, environmentOf(servers, app), { dependsOn }, `app-${app}`);
+        createSecret({ metadata }, context.environmentOf(servers, app), { dependsOn }, `app-${app}`);
       }
       return { servers };
     },
