@@ -21,7 +21,7 @@ export function stackPasswords(overrides: Record<string, string>, apps: string[]
   const names: string[] = [...SERVER_PASSWORDS, ...apps.flatMap((app) => [`rabbitmq.${app}`, `mysql.${app}`])];
   const stranger = Object.keys(overrides).find((name) => !names.includes(name));
   if (stranger !== undefined) {
-    throw new pulumi.RunError(`oncemq:passwords sets "${stranger}", which is none of: ${names.join(", ")}.`);
+    throw new Error(`oncemq:passwords sets "${stranger}", which is none of: ${names.join(", ")}.`);
   }
   const fixed = Object.fromEntries(
     SERVER_PASSWORDS.flatMap((name) => (overrides[name] ? [[name, overrides[name]]] : [])),
