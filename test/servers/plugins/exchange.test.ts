@@ -1,6 +1,6 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { describe, expect, test } from "vitest";
-import { type Client, DEDUP } from "./client.ts";
+import { type Client, DEDUP, KEY } from "./client.ts";
 import { conformance, KEY_PAIRS, ODD_KEYS, range, SIMILAR_NAMES, tally } from "./conformance.ts";
 
 const twice = async ({ emit }: Client, exchange: string, key: unknown = "k", headers = {}) => [
@@ -92,6 +92,42 @@ conformance(({ open, either, bundledOnly }) => {
       await channel.assertExchange("filter", DEDUP, { arguments: { "x-cache-size": 10 } });
       await channel.bindQueue(await queue({ "x-max-length": 0, "x-overflow": "reject-publish" }), "filter", "");
       expect([await emit("filter", "k"), await emit("filter", "k")]).toEqual(["nack", "return"]);
+    });
+
+    test("remembers a key whose message the next exchange could not route", async () => {
+      const { channel, queue, emit } = await open();
+      await channel.assertExchange("filter", DEDUP, { arguments: { "x-cache-size": 10 } });
+      await channel.assertExchange("router", "fanout");
+      await channel.bindExchange("router", "filter", "");
+      expect(await emit("filter", "k")).toBe("return");
+      await channel.bindQueue(await queue({}), "router", "");
+      expect([await emit("filter", "k"), await emit("filter", "j")]).toEqual(["return", "ack"]);
+    });
+
+    test("remembers a key whose transaction was rolled back", async () => {
+      const { connection, exchange, emit, drain } = await open();
+      const name = await exchange();
+      const channel = await connection.createChannel();
+      // amqplib has no calls for transactions. They are class 90, and a reply is the method after its request.
+      const tx = (method: number) => (channel as any).rpc((90 << 16) + method, {}, (90 << 16) + method + 1);
+      const [SELECT, ROLLBACK] = [10, 30];
+      await tx(SELECT);
+      channel.publish(name, "", Buffer.from("k"), { headers: { [KEY]: "k" } });
+      await tx(ROLLBACK);
+      expect([await emit(name, "k"), await emit(name, "j")]).toEqual(["return", "ack"]);
+      expect(await drain(name)).toEqual(["j"]);
+    });
+
+    test("drops a dead letter whose key it has seen", async () => {
+      const { exchange, queue, emit, send, drain, count } = await open();
+      const name = await exchange();
+      const delay = await queue({ "x-message-ttl": 0, "x-dead-letter-exchange": name });
+      await emit(name, "k");
+      await drain(name);
+      await send(delay, "k");
+      await send(delay, "j");
+      await expect.poll(() => count(name)).toBeGreaterThan(0);
+      expect(await drain(name)).toEqual(["j"]);
     });
 
     test("takes no key while nothing is bound to it", async () => {

@@ -155,6 +155,17 @@ conformance(({ open, either, bundledOnly }) => {
       expect(await send(name, "held")).toBe(either({ bundled: "nack", community: "ack" }));
     });
 
+    bundledOnly("past its message's expiration, until that message reaches the head", async () => {
+      const { queue, send, drain } = await open();
+      const name = await queue();
+      await send(name, "head");
+      await send(name, "k", { expiration: 1 });
+      await sleep(5);
+      expect(await send(name, "k")).toBe("nack");
+      expect(await drain(name)).toEqual(["head"]);
+      expect(await send(name, "k")).toBe("ack");
+    });
+
     test("past the queue's TTL, if its message is unacknowledged", async () => {
       const { queue, send, channel } = await open();
       const name = await queue({ [DEDUP]: true, "x-message-ttl": 100 });
@@ -319,6 +330,17 @@ conformance(({ open, either, bundledOnly }) => {
       expect(await client.send(name, "k")).toBe("nack");
       expect(await client.drain(name)).toEqual(["k", "k"]);
       expect(await twice(client, name)).toEqual(FILTERS);
+    });
+
+    bundledOnly("that switches on a queue in use lets an earlier message release a later one's key", async () => {
+      const client = await open();
+      const name = await client.queue({});
+      await client.send(name, "k");
+      await client.setPolicy(name, { [DEDUP]: true });
+      expect(await twice(client, name)).toEqual(FILTERS);
+      await client.channel.get(name, { noAck: true });
+      expect(await twice(client, name)).toEqual(FILTERS);
+      expect(await client.drain(name)).toEqual(["k", "k"]);
     });
 
     bundledOnly.for([{ [DEDUP]: "yes" }, { "x-cache-ttl": "1s" }])("is refused if it says %j", async (definition) => {
