@@ -15,7 +15,7 @@ export function register(program: Command): void {
       const [{ exclusively }, { destroy }, { messagesAtStake }] = await Promise.all([
         import("../operations/exclusive.ts"),
         import("../operations/lifecycle.ts"),
-        import("../operations/status.ts"),
+        import("../operations/messages/at-stake.ts"),
       ]);
       const stack = await openStack(options);
       console.log(await messagesAtStake(stack));

@@ -28,7 +28,24 @@ const program = new Command("oncemq")
   .enablePositionalOptions()
   .showHelpAfterError("(add --help for usage)");
 
-const commands = [init, up, verify, drill, status, env, migrate, parked, key, render, down, destroy, check, importCommand, graph, pulumi];
+const commands = [
+  init,
+  up,
+  verify,
+  drill,
+  status,
+  env,
+  migrate,
+  parked,
+  key,
+  render,
+  down,
+  destroy,
+  check,
+  importCommand,
+  graph,
+  pulumi,
+];
 for (const command of commands) command.register(program);
 
 // A reader such as `head` may leave early.

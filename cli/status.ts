@@ -6,7 +6,7 @@ export function register(program: Command): void {
     .command("status")
     .summary("show the servers, the queues and drift from the topology")
     .description(
-      "Shows the addresses, the Redis primary, each queue's depth, consumers and parked messages, and drift. Exits 1 when a server is down.",
+      "Shows the addresses, the Redis primary, each queue's depth, consumers and parked messages, and drift. Exits 1 when a server or a queue is down.",
     )
     .addOption(stackOption)
     .action(async (options: { stack: string }) => {

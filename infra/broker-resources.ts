@@ -12,12 +12,13 @@ interface Declaration {
 /**
  * Registers one resource for each broker object. Each is named after its identity on the broker and deleted before it
  * is replaced: otherwise Pulumi "creates" what is already there, and then deletes it as the old one.
+ * Gives the bindings, which come after everything that they join.
  */
 export function createObjects(
   prefix: string,
   { objects, users, keepVhost }: Declaration,
   shared: pulumi.CustomResourceOptions,
-): void {
+): rabbitmq.Binding[] {
   const opts = { ...shared, deleteBeforeReplace: true };
   // These names are stored in users' state. ":" is escaped because "::" separates the parts of a URN.
   const id = (...parts: string[]): string =>
@@ -84,6 +85,7 @@ export function createObjects(
       own,
     );
   }
+  return bindings;
 }
 
 /** Keeps the values' types, which the provider's `arguments` would turn into strings. The keys' order does not show. */

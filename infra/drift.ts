@@ -14,26 +14,31 @@ export interface Drift {
 /** How the live objects of a vhost differ from the declared ones. */
 export function drift(declared: LiveObjects, live: LiveObjects): Drift[] {
   const byName = ({ name }: Exchange | Queue): string => name;
-  const common = ({ durable, auto_delete, arguments: args }: Exchange | Queue): Settings => ({
-    durable,
-    auto_delete,
-    ...args,
-  });
   return [
-    ...compare("exchange", declared.exchanges, live.exchanges, byName, (exchange) => ({
-      type: exchange.type,
-      ...common(exchange),
-    })),
-    // RabbitMQ 4 adds the type to a queue that was declared without one.
-    ...compare("queue", declared.queues, live.queues, byName, (queue) => ({
-      "x-queue-type": "classic",
-      ...common(queue),
-    })),
+    ...compare("exchange", declared.exchanges, live.exchanges, byName, exchangeSettings),
+    ...compare("queue", declared.queues, live.queues, byName, queueSettings),
     ...compare("binding", declared.bindings, live.bindings, bindingName, () => ({})),
   ];
 }
 
 type Settings = Record<string, unknown>;
+
+export function exchangeSettings({ type, durable, auto_delete, arguments: args }: Exchange): Settings {
+  return { type, durable, auto_delete, ...args };
+}
+
+/** RabbitMQ 4 adds the type to a queue that was declared without one. */
+export function queueSettings({ durable, auto_delete, arguments: args }: Queue): Settings {
+  return { "x-queue-type": "classic", durable, auto_delete, ...args };
+}
+
+/** One clause for each setting that differs. */
+export function differences(want: Settings, have: Settings): string[] {
+  const show = (value: unknown): string => (value === undefined ? "not set" : JSON.stringify(value));
+  return Object.keys({ ...want, ...have })
+    .filter((key) => !isDeepStrictEqual(want[key], have[key]))
+    .map((key) => `${key} is ${show(have[key])} on the broker and ${show(want[key])} in the topology`);
+}
 
 function compare<T>(
   kind: Drift["kind"],
@@ -50,10 +55,7 @@ function compare<T>(
     const subject = kind === "binding" ? `The binding ${name}` : `The ${kind} ${JSON.stringify(name)}`;
     if (!have) return [{ kind, name, state: "missing", message: `${subject} is declared, but is not on the broker.` }];
     if (!want) return [{ kind, name, state: "extra", message: `${subject} is on the broker, but is not declared.` }];
-    const show = (value: unknown): string => (value === undefined ? "not set" : JSON.stringify(value));
-    const changes = Object.keys({ ...want, ...have })
-      .filter((key) => !isDeepStrictEqual(want[key], have[key]))
-      .map((key) => `${key} is ${show(have[key])} on the broker and ${show(want[key])} in the topology`);
+    const changes = differences(want, have);
     return changes.length > 0
       ? [{ kind, name, state: "different", message: `${subject} differs: ${changes.join("; ")}.` }]
       : [];

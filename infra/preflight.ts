@@ -1,4 +1,6 @@
 import { type BrokerObjects, DEDUPLICATION } from "../topology/broker-objects.ts";
+import type { Change } from "./change/change.ts";
+import { guard, type GuardOptions } from "./change/guard.ts";
 import { assertWhole } from "./cluster.ts";
 import { type Management, ManagementError } from "./management.ts";
 import { retry } from "./wait.ts";
@@ -8,8 +10,8 @@ const WHOLE_TIMEOUT_MS = 300_000;
 /** Looks at the live broker before anything is declared on it, and throws when the update must not go on. */
 export async function preflight(
   management: Management,
-  objects: BrokerObjects,
-  { nodes, preview }: { nodes: number | undefined; preview: boolean },
+  change: Change,
+  { nodes, preview, ...options }: { nodes: number | undefined; preview: boolean } & GuardOptions,
 ): Promise<void> {
   // A quorum queue that is declared before the cluster is whole gets too few members, for good.
   if (nodes !== undefined && !preview) {
@@ -19,7 +21,8 @@ export async function preflight(
       hopeless: isRefusal,
     });
   }
-  await assertPlugin(management, objects);
+  await assertPlugin(management, change.declared);
+  await guard(management, change, options);
 }
 
 function isRefusal(error: unknown): boolean {

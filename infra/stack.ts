@@ -75,8 +75,9 @@ async function deploy(topology: Topology, customRules: Rule[] | undefined): Prom
     );
   };
 
+  let declared: BrokerTopology | undefined;
   const declare: Context["declare"] = (connection, { keepVhost, ...opts } = {}) =>
-    new BrokerTopology(
+    (declared = new BrokerTopology(
       "topology",
       {
         topology,
@@ -87,14 +88,15 @@ async function deploy(topology: Topology, customRules: Rule[] | undefined): Prom
         passwords: Object.fromEntries(apps.map((app) => [app, passwords(`rabbitmq.${app}`)])),
       },
       opts,
-    );
+    ));
 
   const { servers } = plan.create({ passwords, declare, environmentOf });
   const outputs = {
     environment: pulumi.secret(environmentOf(servers)),
     apps: pulumi.secret(Object.fromEntries(apps.map((app) => [app, environmentOf(servers, app)]))),
     servers: pulumi.secret(servers),
-    objects: JSON.stringify(compile(topology)),
+    // Outputs are stored together, so a refused update leaves all of them as they were.
+    objects: pulumi.output(declared?.applied).apply(() => JSON.stringify(compile(topology))),
     plugin: plan.broker.plugin,
   };
   // A preview counts only changed resources. This one changes when nothing but an output does.

@@ -7,6 +7,9 @@ import { compile } from "../topology/compile.ts";
 import { appUser } from "../topology/names.ts";
 import type { Topology } from "../topology/schema.ts";
 import { createObjects } from "./broker-resources.ts";
+import { stateReader } from "./change/deployed.ts";
+import { MIGRATION_PREVIEW } from "./change/markers.ts";
+import { retire } from "./change/retire.ts";
 import { enforce, failForUser } from "./enforce.ts";
 import { Management, withLogin } from "./management.ts";
 import { preflight } from "./preflight.ts";
@@ -35,8 +38,14 @@ export interface BrokerTopologyArgs {
   keepVhost?: boolean;
 }
 
-/** A topology as `@pulumi/rabbitmq` resources. It stops on a rule's error before it creates anything. */
+/**
+ * A topology as `@pulumi/rabbitmq` resources. It stops before it creates anything on a rule's error, and on a change
+ * that would lose messages or bindings.
+ */
 export class BrokerTopology extends pulumi.ComponentResource {
+  /** Resolves once every binding is in place, and what leaves the topology is safe to delete. */
+  readonly applied: pulumi.Output<void>;
+
   constructor(name: string, args: BrokerTopologyArgs, opts: pulumi.ComponentResourceOptions = {}) {
     const { topology, connection, broker = {}, rules: { custom, ...rules } = {} } = args;
     enforce(topologyInput(topology, broker), args.rules, { warnAbout: "objects" });
@@ -52,27 +61,38 @@ export class BrokerTopology extends pulumi.ComponentResource {
     const { endpoint, username, cacertFile } = connection;
     const password = pulumi.secret(connection.password);
     const ca = cacertFile === undefined ? undefined : readFileSync(cacertFile, "utf8");
+    const preview = pulumi.runtime.isDryRun();
     const checked = pulumi
-      .all([endpoint, username, password, connection.ready])
-      .apply(async ([url, user, password]) => {
+      .all([endpoint, username, password, stateReader(name, this), connection.ready])
+      .apply(async ([url, user, password, readState]) => {
         const management = new Management(withLogin(url, { user, password }), { ca });
-        await preflight(management, objects, { nodes: broker.nodes, preview: pulumi.runtime.isDryRun() }).catch(
-          failForUser,
-        );
-        return [];
+        const change = { declared: objects, deployed: await readState() };
+        await preflight(management, change, {
+          nodes: broker.nodes,
+          preview,
+          stack: pulumi.getStack(),
+          keepVhost: args.keepVhost,
+          beforeMigration: preview && process.env[MIGRATION_PREVIEW] === "true",
+        }).catch(failForUser);
+        return () => retire(management, change).catch(failForUser);
       });
     // Every object needs the provider, so none is registered until the broker has passed its checks.
     const provider = new rabbitmq.Provider(
       name,
       { endpoint, username, password, cacertFile },
-      { parent: this, dependsOn: checked },
+      { parent: this, dependsOn: checked.apply(() => []) },
     );
 
-    createObjects(
+    const bindings = createObjects(
       name,
       { objects, users, keepVhost: args.keepVhost },
       { parent: this, provider, deletedWith: opts.deletedWith },
     );
+    // Pulumi deletes what has left the program only after the program has ended without an error.
+    const bound = pulumi.all(bindings.map(({ id }) => id));
+    this.applied = preview
+      ? pulumi.output(undefined)
+      : pulumi.unsecret(pulumi.all([checked, bound]).apply(([retireLeaving]) => retireLeaving()));
     this.registerOutputs();
   }
 }

@@ -16,22 +16,34 @@ const UNATTENDED = ["--yes", "--suppress-outputs", "--suppress-permalink=true"];
  */
 export async function up(stack: Stack, { refresh = false } = {}): Promise<void> {
   await stack.pulumi(["stack", "select", "--create"]);
-  const flags = ["--policy-pack", relative(projectRoot(), packagePath("policies")), ...(refresh ? ["--refresh"] : [])];
+  const flags = refresh ? ["--refresh"] : [];
   progress(`Previewing stack "${stack.name}" under the policy pack`);
   if (stack.target === "local") {
-    const preview = await stack
-      .pulumi(["preview", "--suppress-outputs", "--color=never", ...flags])
-      .catch((error: Error) => {
-        throw Object.assign(error, { message: withoutSteps(error.message) });
-      });
-    if (/^Resources:\n +\d+ unchanged$/m.test(preview) && !refresh && !stack.unfinished) {
-      console.log(withoutSteps(preview).trim());
+    const plan = await preview(stack, { flags });
+    if (/^Resources:\n +\d+ unchanged$/m.test(plan) && !refresh && !stack.unfinished) {
+      console.log(withoutSteps(plan).trim());
       return;
     }
     progress("Starting the servers and declaring the topology");
     flags.push("--skip-preview");
   }
-  await stack.pulumi(["up", ...UNATTENDED, ...flags], { show: true });
+  await stack.pulumi(["up", ...UNATTENDED, ...policyPack(), ...flags], { show: true });
+}
+
+/** A quiet preview under the policy pack. It throws with the findings when the update would be refused. */
+export function preview(
+  stack: Stack,
+  { flags = [], env }: { flags?: string[]; env?: Record<string, string> },
+): Promise<string> {
+  return stack
+    .pulumi(["preview", "--suppress-outputs", "--color=never", ...policyPack(), ...flags], { env })
+    .catch((error: Error) => {
+      throw Object.assign(error, { message: withoutSteps(error.message) });
+    });
+}
+
+function policyPack(): string[] {
+  return ["--policy-pack", relative(projectRoot(), packagePath("policies"))];
 }
 
 /** The engine's output from its findings on, without the line for each resource before them. */

@@ -1,12 +1,9 @@
 import { existsSync, readFileSync } from "node:fs";
-import { join } from "node:path";
 import { parse } from "yaml";
 import { render } from "../infra/kubernetes/render.ts";
-import { projectRoot } from "../infra/project.ts";
 import { ownSettings } from "../infra/settings.ts";
-import type { Topology } from "../topology/schema.ts";
 import { settingsFile, stackTarget } from "./engine.ts";
-import { importDefault } from "./inputs/topology-module.ts";
+import { programTopology } from "./program.ts";
 
 /** A Kubernetes stack's manifests, from the project's files alone. */
 export async function renderStack(stack: string): Promise<string> {
@@ -21,12 +18,4 @@ export async function renderStack(stack: string): Promise<string> {
   ]);
   const { target, rules, passwords, ...settings } = ownSettings(Object.fromEntries(asPulumiPasses));
   return render(settings, await programTopology());
-}
-
-/** Importing the program creates nothing: Pulumi does that by calling the function that it exports. */
-async function programTopology(): Promise<Topology> {
-  const { main = "index.ts" } = parse(readFileSync(join(projectRoot(), "Pulumi.yaml"), "utf8")) as { main?: string };
-  const program = (await importDefault(join(projectRoot(), main))) as { topology?: Topology } | undefined;
-  if (!program?.topology) throw new Error(`${main} must end with "export default stack(topology)".`);
-  return program.topology;
 }

@@ -1,20 +1,20 @@
+import { vhostOf } from "../infra/change/change.ts";
+import { migrationsUnderWay } from "../infra/change/markers.ts";
 import { drift } from "../infra/drift.ts";
 import type { Address } from "../infra/environment.ts";
 import { liveObjects } from "../infra/live.ts";
-import { api } from "../infra/management.ts";
 import { declaredObjects, type StackOutputs } from "../infra/outputs.ts";
 import { primaryOf } from "../infra/redis-group.ts";
 import { delayQueue, parkedQueue } from "../topology/names.ts";
-import { amqpUrls, connectAmqp, managementOf } from "./clients.ts";
+import { managementOf } from "./clients.ts";
 import { localServers } from "./lifecycle.ts";
+import { countQueues } from "./messages/counts.ts";
 import type { Stack } from "./stack.ts";
 import { table } from "./terminal.ts";
 
-interface Depth {
-  ready: number;
-  /** Delivered and not yet acknowledged, as of the broker's last sample, a few seconds ago. */
-  unacked: number;
-  consumers: number;
+interface Section {
+  text: string;
+  healthy: boolean;
 }
 
 const show = ({ host, port }: Address): string => `${host}:${port}`;
@@ -29,7 +29,7 @@ export function addresses({ servers: { rabbitmq, redis, mysql }, environment }: 
   ]);
 }
 
-export async function status(stack: Stack): Promise<{ text: string; healthy: boolean }> {
+export async function status(stack: Stack): Promise<Section> {
   const outputs = await stack.reach();
   const sections = [`Stack "${stack.name}": ${outputs.servers.description}\n${addresses(outputs)}`];
   const servers = stack.target === "local" ? localServers(stack.name) : [];
@@ -40,87 +40,60 @@ export async function status(stack: Stack): Promise<{ text: string; healthy: boo
     if (servers.every(({ pid }) => !pid))
       return { text: [...sections, 'The stack is down. "oncemq up" starts it.'].join("\n\n"), healthy: false };
   }
-  const results = await Promise.allSettled([redisPrimary(outputs), queueTable(outputs), driftList(outputs)]);
-  sections.push(
-    ...results.map((result) => (result.status === "fulfilled" ? result.value : (result.reason as Error).message)),
+  const parts = await Promise.all(
+    [redisPrimary(outputs), queueTable(outputs), driftList(stack.name, outputs)].map((part) =>
+      part.catch((error: Error) => ({ text: error.message, healthy: false })),
+    ),
   );
   return {
-    text: sections.filter(Boolean).join("\n\n"),
-    healthy: servers.every(({ pid }) => pid) && results.every((result) => result.status === "fulfilled"),
+    text: [...sections, ...parts.map(({ text }) => text)].filter(Boolean).join("\n\n"),
+    healthy: servers.every(({ pid }) => pid) && parts.every(({ healthy }) => healthy),
   };
 }
 
-/** A sentence on what a destroy would lose. */
-export async function messagesAtStake(stack: Stack): Promise<string> {
-  if (!(await stack.findOutputs())) return `Stack "${stack.name}" is not up.`;
-  try {
-    const held = [...(await depths(await stack.reach()))].map(
-      ([name, { ready, unacked }]) => [name, ready + unacked] as const,
-    );
-    const total = held.reduce((sum, [, count]) => sum + count, 0);
-    const list = held.filter(([, count]) => count > 0).map(([name, count]) => `${count} in ${name}`);
-    return `${total} messages would be lost${total > 0 ? `: ${list.join(", ")}` : ""}.`;
-  } catch (error) {
-    return `Every stored message would be lost. They cannot be counted: ${(error as Error).message}`;
-  }
-}
-
-async function redisPrimary({ servers: { redis } }: StackOutputs): Promise<string> {
-  if (!redis) return "";
+async function redisPrimary({ servers: { redis } }: StackOutputs): Promise<Section> {
+  if (!redis) return { text: "", healthy: true };
   const answers = redis.sentinels.map((sentinel) => primaryOf(sentinel, redis.sentinelPassword));
   const primary = await Promise.any(answers).catch((cause: unknown) => {
     throw new Error("No Sentinel answers.", { cause });
   });
-  return `Redis primary: ${show(primary)}`;
+  return { text: `Redis primary: ${show(primary)}`, healthy: true };
 }
 
-async function queueTable(outputs: StackOutputs): Promise<string> {
-  const all = await depths(outputs);
-  const delays = new Set(
-    declaredObjects(outputs)
-      .queues.map((queue) => queue.arguments["x-message-ttl"] as number)
-      .filter(Boolean),
-  );
+async function queueTable(outputs: StackOutputs): Promise<Section> {
+  const { queues } = declaredObjects(outputs);
+  const names = queues.map(({ name }) => name);
+  const counts = await countQueues(outputs, names);
+  const delays = new Set(queues.flatMap((queue) => (queue.arguments["x-message-ttl"] as number | undefined) ?? []));
   const delayQueues = (name: string): string[] => [...delays].map((delayMs) => delayQueue(name, delayMs));
-  const companions = new Set([...all.keys()].flatMap((name) => [parkedQueue(name), ...delayQueues(name)]));
-  const ready = (names: string[]): number => names.reduce((sum, name) => sum + (all.get(name)?.ready ?? 0), 0);
-  const rows = [...all]
-    .filter(([name]) => !companions.has(name))
-    .map(([name, depth]) => [
-      name,
-      depth.ready,
-      depth.unacked,
-      depth.consumers,
-      ready(delayQueues(name)),
-      ready([parkedQueue(name)]),
-    ]);
-  return `Queues\n${table([["name", "ready", "unacked", "consumers", "retrying", "parked"], ...rows])}`;
+  const companions = new Set(names.flatMap((name) => [parkedQueue(name), ...delayQueues(name)]));
+  const waiting = (some: string[]): number => some.reduce((sum, name) => sum + (counts.get(name)?.total ?? 0), 0);
+  const rows = names
+    .filter((name) => !companions.has(name))
+    .map((name) => {
+      const { ready = "-", unacked = "-", consumers = "-" } = counts.get(name) ?? {};
+      return [name, ready, unacked, consumers, waiting(delayQueues(name)), waiting([parkedQueue(name)])];
+    });
+  const silent = names.filter((name) => !counts.get(name));
+  return {
+    text:
+      `Queues\n${table([["name", "ready", "unacked", "consumers", "retrying", "parked"], ...rows])}` +
+      (silent.length > 0 ? `\nDown or missing, and not counted: ${silent.join(", ")}` : ""),
+    healthy: silent.length === 0,
+  };
 }
 
-async function driftList(outputs: StackOutputs): Promise<string> {
+async function driftList(stack: string, outputs: StackOutputs): Promise<Section> {
   const objects = declaredObjects(outputs);
-  const found = drift(objects, await liveObjects(managementOf(outputs.environment), objects.vhosts[0]?.name ?? "/"));
-  return found.length > 0 ? `Drift\n${table(found.map(({ message }) => [message]))}` : "No drift from the topology.";
-}
-
-/** The management API's counts are seconds old, so each running queue is asked for its own. */
-async function depths(outputs: StackOutputs): Promise<Map<string, Depth>> {
-  const { environment } = outputs;
-  const objects = declaredObjects(outputs);
-  const declared = new Set(objects.queues.map(({ name }) => name));
-  const sampled = await managementOf(environment).get<{ name: string; messages_unacknowledged?: number }[]>(
-    `${api`queues/${objects.vhosts[0]?.name ?? "/"}`}?columns=name,messages_unacknowledged`,
+  const live = await liveObjects(managementOf(outputs.environment), vhostOf(objects));
+  const migrations = migrationsUnderWay(
+    stack,
+    objects.queues.map(({ name }) => name),
+    live.queues,
   );
-  const connection = await connectAmqp(environment, amqpUrls(environment)[0] ?? "");
-  try {
-    const channel = (await connection.createChannel()).on("error", () => undefined);
-    const result = new Map<string, Depth>();
-    for (const { name, messages_unacknowledged: unacked = 0 } of sampled.filter(({ name }) => declared.has(name))) {
-      const { messageCount, consumerCount } = await channel.checkQueue(name);
-      result.set(name, { ready: messageCount, unacked, consumers: consumerCount });
-    }
-    return result;
-  } finally {
-    await connection.close().catch(() => undefined);
-  }
+  const lines = [...migrations, ...drift(objects, live).map(({ message }) => message)];
+  return {
+    text: lines.length > 0 ? `Drift\n${table(lines.map((line) => [line]))}` : "No drift from the topology.",
+    healthy: true,
+  };
 }

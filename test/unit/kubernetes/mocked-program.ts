@@ -59,7 +59,7 @@ async function finish(result: Partial<Result>): Promise<never> {
 const fail = (error: Error) => finish({ error: error.message });
 process.on("unhandledRejection", fail);
 
-await pulumi.runtime.setMocks({ newResource, call: () => ({}) }, "oncemq", "test", !run.kubectl);
+await pulumi.runtime.setMocks({ newResource, call: () => ({}) }, "oncemq", "test", !run.kubectl, "organization");
 const config = Object.entries(run.config ?? {});
 pulumi.runtime.setAllConfig(
   Object.fromEntries(config.map(([key, value]) => [key, typeof value === "string" ? value : JSON.stringify(value)])),

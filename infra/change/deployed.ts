@@ -1,0 +1,79 @@
+import * as pulumi from "@pulumi/pulumi";
+import type { Arguments, Binding } from "../../topology/broker-objects.ts";
+import { hasUnknown } from "../converge.ts";
+import { retry } from "../wait.ts";
+import type { Deployed } from "./change.ts";
+
+interface WithArguments {
+  arguments?: Arguments | null;
+  argumentsJson?: string | null;
+}
+
+/** The outputs of a queue, an exchange, a binding or a vhost. Each has some of these. */
+interface Recorded extends WithArguments {
+  name: string;
+  vhost: string;
+  settings: WithArguments & { type: string; durable?: boolean; autoDelete?: boolean };
+  source: string;
+  destination: string;
+  destinationType: Binding["destination_type"];
+  routingKey?: string | null;
+}
+
+const CHILD = /oncemq:index:Topology\$rabbitmq:index\/\w+:(\w+)::(.*)$/s;
+
+type Resources = Record<string, { outputs: Recorded }>;
+
+/** For the provider that is built into the engine. */
+class EngineProvider extends pulumi.ProviderResource {}
+
+/**
+ * Gives a function that reads what the stack's state holds for one topology component. The state is what Pulumi
+ * compares the program with, so it alone says which objects an update will delete, also after one that failed halfway.
+ */
+export function stateReader(name: string, parent: pulumi.Resource): pulumi.Output<() => Promise<Deployed>> {
+  const provider = new EngineProvider("pulumi", name, {}, { parent });
+  return provider.id.apply((id) => async () => {
+    // The engine crashes when it reads a stack that has no state yet. A provider has a real id once there is one.
+    if (hasUnknown(id)) return objectsOf({}, name);
+    const stackName = [pulumi.getOrganization(), pulumi.getProject(), pulumi.getStack()].join("/");
+    // The engine may be rewriting the state's file just then.
+    const { outputs = {} } = (await retry(
+      () => pulumi.runtime.invoke("pulumi:pulumi:readStackResourceOutputs", { stackName }, { provider }),
+      { timeoutMs: 5000 },
+    )) as { outputs?: Resources };
+    return objectsOf(outputs, name);
+  });
+}
+
+function objectsOf(resources: Resources, component: string): Deployed {
+  const ofType = (wanted: string): Recorded[] =>
+    Object.entries(resources).flatMap(([urn, { outputs }]) => {
+      const [, type, name] = CHILD.exec(urn) ?? [];
+      return type === wanted && name?.startsWith(`${component}/`) ? [outputs] : [];
+    });
+  const common = ({ vhost, name, settings }: Recorded): Deployed["queues"][number] => ({
+    vhost,
+    name,
+    durable: settings.durable ?? false,
+    auto_delete: settings.autoDelete ?? false,
+    arguments: argumentsOf(settings),
+  });
+  return {
+    vhosts: ofType("VHost").map(({ name }) => ({ name })),
+    queues: ofType("Queue").map(common),
+    exchanges: ofType("Exchange").map((each) => ({ ...common(each), type: each.settings.type })),
+    bindings: ofType("Binding").map((each) => ({
+      vhost: each.vhost,
+      source: each.source,
+      destination: each.destination,
+      destination_type: each.destinationType,
+      routing_key: each.routingKey ?? "",
+      arguments: argumentsOf(each),
+    })),
+  };
+}
+
+function argumentsOf({ arguments: strings, argumentsJson }: WithArguments): Arguments {
+  return argumentsJson ? (JSON.parse(argumentsJson) as Arguments) : (strings ?? {});
+}

@@ -1,0 +1,70 @@
+import { setTimeout as sleep } from "node:timers/promises";
+import type { Queue } from "../../topology/broker-objects.ts";
+import { retryExchange } from "../../topology/names.ts";
+import { api, type Management } from "../management.ts";
+import { bind, bindingsTo, unbind } from "./bindings.ts";
+import { canFlush, type Change, leaving, vhostOf } from "./change.ts";
+import { depths, SAMPLE_AGE_MS } from "./depths.ts";
+
+const PATIENCE_MS = 15_000;
+
+/**
+ * Makes the deletions of an update safe. It runs once the new objects are there, and Pulumi deletes nothing unless it
+ * succeeds. The guard's look is not enough: a message can arrive after it, and the provider deletes without asking.
+ */
+export async function retire(management: Management, change: Change, patienceMs = PATIENCE_MS): Promise<void> {
+  const vhost = vhostOf(change.declared);
+  const { queues, exchanges } = leaving(change);
+  // A queue that leaves can still retry and park until it is empty, and those queues are watched with it.
+  const internal = new Set(queues.map(({ name }) => retryExchange(name)));
+  const inbound = (await Promise.all(queues.map(({ name }) => bindingsTo(management, vhost, name))))
+    .flat()
+    .filter(({ source }) => !internal.has(source));
+  try {
+    for (const binding of inbound) await unbind(management, binding);
+    if (queues.length > 0) await untilEmpty(management, change, queues, patienceMs);
+  } catch (error) {
+    for (const binding of inbound) await bind(management, binding);
+    throw error;
+  }
+
+  // Pulumi deletes the bindings first. A publish in between would be confirmed and dropped; this way it fails.
+  const fed = new Set(
+    change.deployed.bindings.flatMap((to) => (to.destination_type === "exchange" ? to.destination : [])),
+  );
+  const alternates = new Set(change.deployed.exchanges.map((each) => each.arguments["alternate-exchange"]));
+  for (const { name } of exchanges.filter(({ name }) => !fed.has(name) && !alternates.has(name))) {
+    await management.delete(api`exchanges/${vhost}/${name}`);
+  }
+}
+
+/** Deleting a queue confirms the publishes that are on their way to it, so it has to stay empty for a while. */
+async function untilEmpty(management: Management, change: Change, queues: Queue[], patienceMs: number): Promise<void> {
+  const delayQueues = queues.filter((queue) => canFlush(queue, change));
+  let [emptySince, movedAt] = [performance.now(), performance.now()];
+  for (;;) {
+    const counts = await depths(management, vhostOf(change.declared));
+    for (const queue of delayQueues.filter(({ name }) => counts.get(name))) {
+      while (await flush(management, queue)) emptySince = movedAt = performance.now();
+    }
+    const holding = queues.filter(({ name }) => counts.has(name) && counts.get(name)?.total !== 0);
+    if (holding.length > 0) emptySince = performance.now();
+    else if (performance.now() - emptySince > SAMPLE_AGE_MS) return;
+
+    if (holding.length > 0 && performance.now() - movedAt > patienceMs) {
+      const names = holding.map(({ name }) => JSON.stringify(name)).join(", ");
+      throw new Error(
+        `The update added what is new, but deleted nothing, because ${names} did not become empty. The bindings ` +
+          "are back in place. Let the consumers catch up, and run it again.",
+      );
+    }
+    await sleep(500);
+  }
+}
+
+/** Sends waiting retries on early. A reject takes the same confirmed way as an expiry. */
+async function flush(management: Management, { vhost, name }: Queue): Promise<boolean> {
+  const request = { count: 200, ackmode: "reject_requeue_false", encoding: "base64", truncate: 1 };
+  const { text } = await management.send("POST", api`queues/${vhost}/${name}/get`, request);
+  return (JSON.parse(text) as unknown[]).length > 0;
+}

@@ -1,0 +1,40 @@
+import { vhostOf } from "../../infra/change/change.ts";
+import { depths, messages } from "../../infra/change/depths.ts";
+import { declaredObjects, type StackOutputs } from "../../infra/outputs.ts";
+import { managementOf } from "../clients.ts";
+import type { Stack } from "../stack.ts";
+import { countQueues } from "./counts.ts";
+
+/** A sentence on what a destroy would lose. */
+export async function messagesAtStake(stack: Stack): Promise<string> {
+  if (!(await stack.findOutputs())) return `Stack "${stack.name}" is not up.`;
+  try {
+    const counts = [...(await totals(await stack.reach(), stack.target !== "existing"))];
+    const total = counts.reduce((sum, [, count]) => sum + (count ?? 0), 0);
+    const held = counts.flatMap(([name, count]) => (count ? `${count} in ${name}` : []));
+    const unknown = counts.flatMap(([name, count]) => (count === undefined ? name : []));
+    return (
+      `${messages(total)} would be lost${total > 0 ? `: ${held.join(", ")}` : ""}.` +
+      (unknown.length > 0 ? ` So would any in ${unknown.join(", ")}, which cannot be counted.` : "")
+    );
+  } catch (error) {
+    return `Every stored message would be lost. They cannot be counted: ${(error as Error).message}`;
+  }
+}
+
+/** A broker that goes with the stack takes along the queues that others made, in every vhost. */
+async function totals(outputs: StackOutputs, wholeBroker: boolean): Promise<Map<string, number | undefined>> {
+  const objects = declaredObjects(outputs);
+  const management = managementOf(outputs.environment);
+  const declared = objects.queues.map(({ name }) => name);
+  const exact = await countQueues(outputs, declared);
+  const vhosts = wholeBroker ? await management.get<{ name: string }[]>("vhosts?columns=name") : objects.vhosts;
+  const result = new Map<string, number | undefined>();
+  for (const { name: vhost } of vhosts) {
+    for (const [name, depth] of await depths(management, vhost)) {
+      if (vhost !== vhostOf(objects)) result.set(`${name} of vhost ${vhost}`, depth?.total);
+      else if (wholeBroker || declared.includes(name)) result.set(name, (exact.get(name) ?? depth)?.total);
+    }
+  }
+  return result;
+}

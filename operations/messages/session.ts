@@ -1,0 +1,75 @@
+import type { Channel, ChannelModel } from "amqplib";
+import type { Environment } from "../../infra/environment.ts";
+import type { Management } from "../../infra/management.ts";
+import { retry } from "../../infra/wait.ts";
+import { amqpUrls, connectAmqp, managementOf } from "../clients.ts";
+import { progress } from "../terminal.ts";
+
+/** An administrator's hold on one vhost. */
+export interface Session {
+  vhost: string;
+  management: Management;
+  connection: ChannelModel;
+}
+
+/** The broker frees the locks of a machine that died after two or three of these. */
+const HEARTBEAT_SECONDS = 10;
+const RESOURCE_LOCKED = 405;
+
+/** Runs `work` on a connection to the first node that answers. */
+export async function withSession<T>(
+  environment: Environment,
+  vhost: string,
+  work: (session: Session) => Promise<T>,
+): Promise<T> {
+  const open = (url: string): Promise<ChannelModel> =>
+    connectAmqp(environment, `${url}?heartbeat=${HEARTBEAT_SECONDS}`);
+  const [first = "", ...others] = amqpUrls(environment);
+  const connection = await others.reduce((attempt, url) => attempt.catch(() => open(url)), open(first));
+  connection.on("blocked", (reason) => progress(`Waiting, as the broker takes no publishes: ${reason}`));
+  try {
+    return await work({ vhost, management: managementOf(environment), connection });
+  } finally {
+    await connection.close().catch(() => undefined);
+  }
+}
+
+/** Runs `work` on a channel of its own. Whatever it has not acknowledged by then goes back to its queue. */
+export async function withChannel<T>({ connection }: Session, work: (channel: Channel) => Promise<T>): Promise<T> {
+  const channel = (await connection.createChannel()).on("error", () => undefined);
+  try {
+    return await work(channel);
+  } finally {
+    await channel.close().catch(() => undefined);
+  }
+}
+
+/** Exact, unlike a quorum queue's count in the management API. */
+export function readyIn(session: Session, queue: string): Promise<number> {
+  return withChannel(session, async (channel) => (await channel.checkQueue(queue)).messageCount);
+}
+
+/** Runs `work` while no other connection, from any machine, holds these locks. Each is an exclusive queue. */
+export async function withLocks<T>(
+  session: Session,
+  names: string[],
+  busy: string,
+  work: () => Promise<T>,
+): Promise<T> {
+  const isHeld = (error: unknown): boolean => (error as { code?: unknown }).code === RESOURCE_LOCKED;
+  const settings = { exclusive: true, durable: false, arguments: { "x-queue-type": "classic" } };
+  for (const name of names) {
+    // The broker takes a moment to notice that a killed holder has gone.
+    await retry(() => withChannel(session, (channel) => channel.assertQueue(name, settings)), {
+      timeoutMs: 2000,
+      hopeless: (error) => !isHeld(error),
+    }).catch((cause: unknown) => {
+      throw isHeld(cause) ? new Error(busy, { cause }) : cause;
+    });
+  }
+  try {
+    return await work();
+  } finally {
+    for (const name of names) await withChannel(session, (channel) => channel.deleteQueue(name)).catch(() => undefined);
+  }
+}

@@ -1,0 +1,59 @@
+import { bind } from "../../infra/change/bindings.ts";
+import { holdingQueue } from "../../infra/change/markers.ts";
+import { api } from "../../infra/management.ts";
+import type { Arguments } from "../../topology/broker-objects.ts";
+import type { Session } from "../messages/session.ts";
+import { Stalled } from "./move.ts";
+
+const KEEPS_EVERYTHING = { "x-queue-type": "quorum", "x-delivery-limit": -1, "x-overflow": "reject-publish" };
+const ABOVE_EVERY_POLICY = 1_000_000_000;
+
+/** The objects that a migration adds for its own use. */
+export class Holding {
+  readonly queue: string;
+  /** Fanout exchanges: one leads to the holding queue, and one back to the migrated queue. */
+  readonly in: string;
+  readonly out: string;
+  readonly #session: Session;
+
+  constructor(session: Session, migrated: string) {
+    this.#session = session;
+    this.queue = holdingQueue(migrated);
+    this.in = `${this.queue}.in`;
+    this.out = `${this.queue}.out`;
+  }
+
+  async create(): Promise<void> {
+    const { management, vhost } = this.#session;
+    const path = api`queues/${vhost}/${this.queue}`;
+    await management.put(path, { durable: true, arguments: KEEPS_EVERYTHING });
+    // Only the highest policy applies, so this one keeps a vhost-wide TTL or limit off the held messages.
+    await management.put(api`policies/${vhost}/${this.queue}`, {
+      pattern: `^${this.queue.replace(/[\\^$.*+?()[\]{}|]/g, "\\$&")}$`,
+      priority: ABOVE_EVERY_POLICY,
+      "apply-to": "queues",
+      definition: { overflow: "reject-publish" },
+    });
+    const { effective_policy_definition: imposed = {} } = await management.get<{
+      effective_policy_definition?: Arguments;
+    }>(`${path}?disable_stats=true`);
+    const harmful = ["message-ttl", "expires", "max-length", "max-length-bytes"].find((key) => key in imposed);
+    if (harmful) throw new Stalled(`An operator policy sets ${harmful} on "${this.queue}", which could lose messages.`);
+    await this.lead(this.in, this.queue);
+  }
+
+  async lead(exchange: string, queue: string): Promise<void> {
+    const { management, vhost } = this.#session;
+    await management.put(api`exchanges/${vhost}/${exchange}`, { type: "fanout", durable: true });
+    const ends = { source: exchange, destination: queue, destination_type: "queue" } as const;
+    await bind(management, { vhost, ...ends, routing_key: "", arguments: {} });
+  }
+
+  /** The queue goes last, as it is what marks the migration as unfinished. */
+  async remove(): Promise<void> {
+    const { management, vhost } = this.#session;
+    for (const exchange of [this.in, this.out]) await management.delete(api`exchanges/${vhost}/${exchange}`);
+    await management.delete(api`policies/${vhost}/${this.queue}`);
+    await management.delete(api`queues/${vhost}/${this.queue}`);
+  }
+}

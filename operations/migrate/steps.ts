@@ -1,0 +1,193 @@
+import { bind, bindingsTo, type LiveBinding, unbind } from "../../infra/change/bindings.ts";
+import { queueChanges } from "../../infra/change/change.ts";
+import { messages, SAMPLE_AGE_MS } from "../../infra/change/depths.ts";
+import { api, ManagementError } from "../../infra/management.ts";
+import type { BrokerObjects, Queue } from "../../topology/broker-objects.ts";
+import { readyIn, type Session, withChannel } from "../messages/session.ts";
+import { Holding } from "./holding.ts";
+import { moveAll, Stalled } from "./move.ts";
+
+export interface Step {
+  summary: string;
+  run(): Promise<unknown>;
+}
+
+export interface Migration {
+  queue: string;
+  /** How the live queue differs from the declared one. */
+  changes: string[];
+  /** Whether an earlier run was cut short. */
+  resumed: boolean;
+  warnings: string[];
+  /** None when the broker is already as declared. */
+  steps: Step[];
+}
+
+/** Longer than a publish takes from its routing to its queue. */
+const IN_FLIGHT_MS = 2000;
+const PRECONDITION_FAILED = 406;
+
+/**
+ * The steps that are left to make a queue as `objects` declares it. They are read off the broker, and each can be
+ * taken twice, so there is no record to keep: running this again finishes whatever was begun.
+ */
+export async function planMigration(
+  session: Session,
+  objects: BrokerObjects,
+  name: string,
+  timeoutMs: number,
+): Promise<Migration> {
+  const target = objects.queues.find((queue) => queue.name === name);
+  if (!target) {
+    const known = objects.queues.map((queue) => queue.name).join(", ");
+    throw new Error(`The topology has no queue ${JSON.stringify(name)}. It has: ${known || "none"}.`);
+  }
+  const holding = new Holding(session, name);
+  const [live, held] = await Promise.all([findQueue(session, name), findQueue(session, holding.queue)]);
+  const changes = live ? queueChanges(target, live) : [];
+  const migration = { queue: name, changes, resumed: held !== undefined, warnings: [], steps: [] };
+  const context = { session, objects, target, holding, timeoutMs };
+  const declaring = { summary: `Declare "${name}" as the topology has it`, run: () => declare(context) };
+
+  if (!live || changes.length === 0) {
+    return held ? { ...migration, steps: [...(live ? [] : [declaring]), ...returning(context, target)] } : migration;
+  }
+  for (const queue of [live, target]) {
+    if (typeOf(queue) !== "stream" && !queue.auto_delete) continue;
+    throw new Error(
+      `Queue "${name}" cannot be migrated, as a stream or an auto-delete queue cannot be emptied and filled again. ` +
+        "Declare the new queue under another name.",
+    );
+  }
+  const steps = [...(await emptying(context, live)), declaring, ...returning(context, target)];
+  return { ...migration, warnings: warningsAbout(live, target), steps };
+}
+
+interface Context {
+  session: Session;
+  objects: BrokerObjects;
+  target: Queue;
+  holding: Holding;
+  timeoutMs: number;
+}
+
+const typeOf = (queue: Queue): unknown => queue.arguments["x-queue-type"] ?? "classic";
+
+function findQueue({ management, vhost }: Session, name: string): Promise<Queue | undefined> {
+  return management.find<Queue>(`${api`queues/${vhost}/${name}`}?disable_stats=true`);
+}
+
+async function emptying(context: Context, live: Queue): Promise<Step[]> {
+  const { session, target, holding, timeoutMs } = context;
+  const { name } = target;
+  const classic = typeOf(live) === "classic";
+  const settleMs = classic ? IN_FLIGHT_MS : SAMPLE_AGE_MS;
+  const [ready, bindings] = await Promise.all([readyIn(session, name), inbound(context, name)]);
+
+  // Consumers get nothing while the traffic is held, so a step that cannot go on gives it back to the old queue.
+  const orGiveBack = (run: Step["run"]) => (): Promise<unknown> =>
+    run().catch(async (cause: unknown) => {
+      if (!(cause instanceof Stalled)) throw cause;
+      for (const step of returning(context, live)) await step.run();
+      throw new Error(`${cause.message} The migration was undone, and "${name}" is as it was.`, { cause });
+    });
+  // On the connection that holds the lock, so that a run which has lost it deletes nothing.
+  const remove = (): Promise<unknown> =>
+    withChannel(session, (channel) => channel.deleteQueue(name, { ifEmpty: classic })).catch((cause: unknown) => {
+      if ((cause as { code?: unknown }).code !== PRECONDITION_FAILED) throw cause;
+      throw new Stalled(`"${name}" still gets messages, which must come through the default exchange.`, { cause });
+    });
+  return [
+    { summary: "Try the new arguments on a scratch queue", run: () => tryArguments(context) },
+    { summary: `Declare the holding queue "${holding.queue}"`, run: orGiveBack(() => holding.create()) },
+    {
+      summary: `Bind it as "${name}" is bound (${bindings.length} bindings), then unbind "${name}"`,
+      run: () => handOver(context, name, holding.queue),
+    },
+    {
+      summary: `Move what "${name}" holds (${messages(ready)} ready now), and wait for its consumers to finish`,
+      run: orGiveBack(() => moveAll(session, { from: name, through: holding.in, settleMs, timeoutMs })),
+    },
+    { summary: `Delete the empty "${name}"`, run: orGiveBack(remove) },
+  ];
+}
+
+function returning(context: Context, queue: Queue): Step[] {
+  const { session, holding, timeoutMs } = context;
+  const { name } = queue;
+  // Past its limit, a queue would refuse the held messages or drop its oldest.
+  const limit = Number(queue.arguments["x-max-length"]);
+  const room = limit > 0 ? async (): Promise<number> => limit - (await readyIn(session, name)) : undefined;
+  const moveBack = async (): Promise<void> => {
+    const move = { from: holding.queue, through: holding.out, room, settleMs: SAMPLE_AGE_MS, timeoutMs };
+    await moveAll(session, move).catch((cause: unknown) => {
+      if (!(cause instanceof Stalled)) throw cause;
+      throw new Error(`${cause.message} They are safe there. Once "${name}" has room, run this again.`, { cause });
+    });
+  };
+  const bindAgain = async (): Promise<void> => {
+    await holding.lead(holding.out, name);
+    await handOver(context, holding.queue, name);
+  };
+  return [
+    { summary: `Bind "${name}" again, then unbind the holding queue`, run: bindAgain },
+    { summary: `Move the held messages to "${name}"`, run: moveBack },
+    { summary: "Delete the empty holding queue", run: () => holding.remove() },
+  ];
+}
+
+/** The live bindings, so that those which other people made survive too. */
+async function inbound({ session, holding }: Context, queue: string): Promise<LiveBinding[]> {
+  const all = await bindingsTo(session.management, session.vhost, queue);
+  return all.filter(({ source }) => source !== holding.in && source !== holding.out);
+}
+
+/** For a moment both queues are bound. A message that comes then is doubled, where the other order would lose it. */
+async function handOver(context: Context, from: string, to: string): Promise<void> {
+  const { management } = context.session;
+  for (const binding of await inbound(context, from)) {
+    await bind(management, { ...binding, destination: to });
+    await unbind(management, binding);
+  }
+}
+
+/** The broker must not get to refuse them only when the old queue is gone. */
+async function tryArguments({ session: { management, vhost }, target, holding }: Context): Promise<void> {
+  const path = api`queues/${vhost}/${`${holding.queue}.trial`}`;
+  await management.delete(path);
+  await management.put(path, target).catch((cause: unknown) => {
+    if (!(cause instanceof ManagementError)) throw cause;
+    throw new Error(`The broker refuses the new arguments of "${target.name}". ${cause.message}`, { cause });
+  });
+  await management.delete(path);
+}
+
+/** A dead-letter exchange that is new comes first, or the queue's rejects would vanish until the `up`. */
+async function declare({ session: { management, vhost }, objects, target }: Context): Promise<void> {
+  const exchange = objects.exchanges.find(({ name }) => name === target.arguments["x-dead-letter-exchange"]);
+  const create = async (collection: string, object: Queue): Promise<void> => {
+    const path = api`${collection}/${vhost}/${object.name}`;
+    if (!(await management.find(`${path}?disable_stats=true`))) await management.put(path, object);
+  };
+  if (exchange) {
+    await create("exchanges", exchange);
+    for (const binding of objects.bindings.filter(({ source }) => source === exchange.name)) {
+      const queue = objects.queues.find(
+        ({ name }) => binding.destination_type === "queue" && name === binding.destination,
+      );
+      if (!queue || queue === target) continue;
+      await create("queues", queue);
+      await bind(management, binding);
+    }
+  }
+  await management.put(api`queues/${vhost}/${target.name}`, target);
+}
+
+function warningsAbout(live: Queue, target: Queue): string[] {
+  const bounded = ({ arguments: args }: Queue): boolean => "x-max-length" in args || "x-max-length-bytes" in args;
+  if (bounded(live) || !bounded(target)) return [];
+  return [
+    `"${target.name}" gets a limit. A running publisher that does not know of it can take a refusal for a duplicate, ` +
+      'so restart the publishers with the new "oncemq env" before the queue can fill.',
+  ];
+}

@@ -1,0 +1,148 @@
+import { setTimeout as sleep } from "node:timers/promises";
+import type { Message } from "amqplib";
+import { type Answer, Outlet } from "../../consumer-kit/broker/outlet.ts";
+import { copyOf, replayCopyOf } from "../../consumer-kit/copies.ts";
+import { messages } from "../../infra/change/depths.ts";
+import { browsingLock } from "../../infra/change/markers.ts";
+import { type BrokerObjects, DEDUPLICATION } from "../../topology/broker-objects.ts";
+import { parkedQueue, READY_KEY, retryExchange, UNROUTABLE } from "../../topology/names.ts";
+import { flushAcks, PAGE_SIZE, pages } from "../messages/page.ts";
+import { readyIn, type Session, withChannel, withLocks } from "../messages/session.ts";
+import { DUPLICATE, type Entry, type Filter, matches, parkedEntry, unroutableEntry } from "./entry.ts";
+
+const RETURN_TIMEOUT_MS = 5000;
+
+export interface Found {
+  entry: Entry;
+  message: Message;
+}
+
+/** The queues that have parked messages of their own, and the one that keeps unroutable messages. */
+export function parkingQueues({ queues }: BrokerObjects): string[] {
+  const names = new Set(queues.map(({ name }) => name));
+  return [...names].filter((name) => name === UNROUTABLE || names.has(parkedQueue(name)));
+}
+
+/** One queue's parked messages. */
+export class Parked {
+  /** The work queue. */
+  readonly queue: string;
+  readonly #session: Session;
+  readonly #store: string;
+  readonly #read: (message: Message) => Entry;
+
+  /** `name` is the work queue's, or its parked queue's. */
+  constructor(session: Session, objects: BrokerObjects, name: string) {
+    const known = parkingQueues(objects);
+    const queue = known.find((each) => each === name) ?? known.find((each) => parkedQueue(each) === name);
+    if (queue === undefined) {
+      throw new Error(`No queue ${JSON.stringify(name)} parks messages. These do: ${known.join(", ") || "none"}.`);
+    }
+    const args = objects.queues.find((each) => each.name === queue)?.arguments ?? {};
+    const dropsForLength =
+      ("x-max-length" in args || "x-max-length-bytes" in args) && args["x-overflow"] !== "reject-publish";
+    this.queue = queue;
+    this.#session = session;
+    this.#store = queue === UNROUTABLE ? queue : parkedQueue(queue);
+    const maxlenIsDuplicate = args[DEDUPLICATION] === true && !dropsForLength;
+    this.#read = queue === UNROUTABLE ? unroutableEntry : (message) => parkedEntry(message, maxlenIsDuplicate);
+  }
+
+  /** Shows each match to `see`, oldest first, and removes nothing. Gives how many there were. */
+  async look(filter: Filter, see: (found: Found) => void = () => undefined): Promise<number> {
+    let count = 0;
+    await this.#visit(filter, (page) => {
+      count += page.length;
+      page.forEach(see);
+    });
+    return count;
+  }
+
+  async purge(filter: Filter): Promise<number> {
+    let count = 0;
+    await this.#visit(filter, (page, remove) => {
+      count += page.length;
+      page.forEach(remove);
+    });
+    return count;
+  }
+
+  /**
+   * Sends each match back, and removes it once the broker has confirmed the copy. The copy has no broker key, so
+   * no dedup queue or exchange stops it. Duplicates are left alone unless the filter asks for them by reason.
+   */
+  async replay(filter: Filter): Promise<{ replayed: number; duplicates: number }> {
+    const outlet = new Outlet(this.#session.connection, PAGE_SIZE);
+    const counts = { replayed: 0, duplicates: 0 };
+    const wanted = ({ reason }: Entry): boolean => {
+      const skipped = reason === DUPLICATE && filter.reason !== DUPLICATE;
+      if (skipped) counts.duplicates++;
+      return !skipped;
+    };
+    const send = ({ entry, message }: Found): Promise<Answer> =>
+      outlet.send(
+        this.queue === UNROUTABLE
+          ? { exchange: entry.exchange, routingKey: entry.routingKey, ...copyOf(message) }
+          : { exchange: retryExchange(this.queue), routingKey: READY_KEY, ...replayCopyOf(message) },
+      );
+    const replayPage = async (page: Found[], remove: (found: Found) => void): Promise<void> => {
+      const answers = await Promise.all(page.map(send));
+      const confirmed = page.filter((_, index) => answers[index]?.kind === "acked");
+      confirmed.forEach(remove);
+      counts.replayed += confirmed.length;
+      const refusal = answers.find(({ kind }) => kind !== "acked");
+      if (refusal) throw new Error(`Replayed ${messages(counts.replayed)}. The rest stay parked: ${explain(refusal)}.`);
+    };
+    await this.#visit(filter, replayPage, wanted).finally(() => outlet.close());
+    return counts;
+  }
+
+  /**
+   * Goes once through the messages that are there at the start, so that one which is parked again is not met again.
+   * Those that are not removed stay unacknowledged, and return when the channel closes or this process dies.
+   */
+  #visit(
+    filter: Filter,
+    handle: (page: Found[], remove: (found: Found) => void) => void | Promise<void>,
+    wanted: (entry: Entry) => boolean = () => true,
+  ): Promise<void> {
+    const store = this.#store;
+    const busy = `Another command is going through "${store}", and would hide messages from this one. Try again.`;
+    return withLocks(this.#session, [browsingLock(store)], busy, async () => {
+      const atStart = await readyIn(this.#session, store);
+      if (atStart === 0) return;
+      let removed = 0;
+      await withChannel(this.#session, async (channel) => {
+        const remove = ({ message }: Found): void => {
+          channel.ack(message);
+          removed++;
+        };
+        try {
+          let allowed = filter.limit ?? Infinity;
+          for await (const taken of pages(channel, store, atStart)) {
+            const page = taken
+              .map((message) => ({ message, entry: this.#read(message) }))
+              .filter(({ entry, message }) => matches(filter, entry, message.content) && wanted(entry))
+              .slice(0, allowed);
+            await handle(page, remove);
+            if ((allowed -= page.length) === 0) break;
+          }
+        } finally {
+          if (removed > 0) await flushAcks(channel, store);
+        }
+      }).finally(() => this.#untilBack(atStart - removed));
+    });
+  }
+
+  /** The queue takes them back a moment after the channel has closed, and the next command must find them all. */
+  async #untilBack(count: number): Promise<void> {
+    const deadline = performance.now() + RETURN_TIMEOUT_MS;
+    while ((await readyIn(this.#session, this.#store)) < count && performance.now() < deadline) await sleep(20);
+  }
+}
+
+function explain(answer: Answer): string {
+  if (answer.kind === "nacked") return "the queue is full or down";
+  if (answer.kind === "returned") return "no queue is bound to take them";
+  return ("error" in answer && answer.error?.message) || "the connection was lost";
+}

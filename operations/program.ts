@@ -1,0 +1,14 @@
+import { readFileSync } from "node:fs";
+import { join } from "node:path";
+import { parse } from "yaml";
+import { projectRoot } from "../infra/project.ts";
+import type { Topology } from "../topology/schema.ts";
+import { importDefault } from "./inputs/topology-module.ts";
+
+/** Importing the program creates nothing: Pulumi does that by calling the function that it exports. */
+export async function programTopology(): Promise<Topology> {
+  const { main = "index.ts" } = parse(readFileSync(join(projectRoot(), "Pulumi.yaml"), "utf8")) as { main?: string };
+  const program = (await importDefault(join(projectRoot(), main))) as { topology?: Topology } | undefined;
+  if (!program?.topology) throw new Error(`${main} must end with "export default stack(topology)".`);
+  return program.topology;
+}

@@ -1,0 +1,107 @@
+import { afterAll, describe, it, type TestContext } from "vitest";
+import { chain, inbox, INBOX_TABLE_SQL, PermanentError, redisGuard } from "../../../consumer-kit/index.ts";
+import { runSql } from "../../../infra/local/mysql.ts";
+import { freePorts } from "../../../infra/local/ports.ts";
+import { forgetKey, KeyRecords, showKey } from "../../../operations/key.ts";
+import { replay } from "../../../operations/parked/commands.ts";
+import { sharedMysql, sharedRedis, uniqueName } from "../../support/servers.ts";
+import { at, openVhost } from "./support.ts";
+
+const [redis, mysql] = await Promise.all([sharedRedis(), sharedMysql()]);
+const database = uniqueName("keys");
+await runSql(mysql.spec, [`CREATE DATABASE \`${database}\``, `USE \`${database}\``, INBOX_TABLE_SQL]);
+afterAll(() => runSql(mysql.spec, [`DROP DATABASE \`${database}\``]));
+
+const topology = { exchanges: { orders: { type: "fanout" } }, queues: { payments: { bind: { orders: "" } } } };
+const stores = { redis: redis.access, mysql: { address: at(mysql.spec.port), login: mysql.spec.administrator } };
+
+async function consumed({ onTestFinished, expect }: TestContext, options: object, handler: () => unknown = () => {}) {
+  const vhost = await openVhost(onTestFinished);
+  await vhost.deploy(topology);
+  const kit = await vhost.kit(topology, { ...stores, mysql: { ...stores.mysql, database } });
+  const outcomes: string[] = [];
+  kit.on("outcome", ({ status }) => outcomes.push(status));
+  await kit.consume("payments", { guard: chain(redisGuard(), inbox()), ...options }, handler);
+  const outputs = vhost.outputs(topology, stores);
+  const query = (...parts: string[]) => ({ queue: "payments", parts, table: "oncemq_inbox" });
+  return {
+    ...vhost,
+    outputs,
+    outcomes,
+    query,
+    show: async (...parts: string[]) => JSON.parse(await showKey(outputs, query(...parts), "json")),
+    /** Publishes a message, and gives its outcome. */
+    async deliver(id: string) {
+      const count = outcomes.length;
+      await vhost.send("orders", "", [id]);
+      await expect.poll(() => outcomes.length).toBe(count + 1);
+      return outcomes.at(-1);
+    },
+  };
+}
+
+describe.concurrent("a key", () => {
+  it("is shown in Redis and the inbox, and takes effect again once it is forgotten", async (test) => {
+    const stack = await consumed(test, {});
+    const id = "pay'; -- ?? ü";
+    test.expect(await stack.show(id)).toMatchObject({ skipped: false, redis: null, inbox: [] });
+    test
+      .expect([await stack.deliver(id), await stack.deliver(id), await stack.deliver("other")])
+      .toEqual(["processed", "duplicate", "processed"]);
+    const shown = await stack.show(id);
+    test.expect(shown).toMatchObject({ skipped: true, redis: { state: "completed" }, inbox: [{ database }] });
+    test.expect(Math.abs(Date.parse(shown.inbox[0].processedAt) - Date.now())).toBeLessThan(300_000);
+    test.expect(await showKey(stack.outputs, stack.query(id), "text")).toContain("because its writes were committed");
+
+    const refuse = () => Promise.reject(new Error("no"));
+    await test.expect(forgetKey(stack.outputs, stack.query(id), refuse)).rejects.toThrow("no");
+    test.expect(await stack.deliver(id)).toBe("duplicate");
+    test.expect(await forgetKey(stack.outputs, stack.query(id))).toMatch(/^Forgotten/);
+    test.expect([await stack.deliver(id), await stack.deliver("other")]).toEqual(["processed", "duplicate"]);
+  });
+
+  it("is found by its parts and its consumer's name, and in Redis alone", async (test) => {
+    const consumer = uniqueName("billing");
+    const stack = await consumed(test, { guard: redisGuard(), name: consumer, key: (m: any) => [7, m.body.id] });
+    await stack.deliver("p1");
+    test.expect(await stack.show("7", "p1")).toMatchObject({ skipped: false });
+    test
+      .expect(await showKey(stack.outputs, { ...stack.query("7", "p1"), consumer }, "text"))
+      .toContain("because Redis says");
+  });
+
+  it("is not forgotten while its handler runs", async (test) => {
+    let finish!: () => void;
+    const finished = new Promise<void>((resolve) => (finish = resolve));
+    const stack = await consumed(test, {}, () => finished);
+    await stack.send("orders", "", ["p1"]);
+    await test.expect.poll(() => stack.show("p1")).toMatchObject({ redis: { state: "processing" }, inbox: [] });
+    await test.expect(forgetKey(stack.outputs, stack.query("p1"))).rejects.toThrow("A handler is working");
+    finish();
+  });
+
+  it("of a parked message is free, so its replay runs", async (test) => {
+    let broken = true;
+    const stack = await consumed(test, {}, () => (broken ? Promise.reject(new PermanentError("bug")) : undefined));
+    test.expect(await stack.deliver("p1")).toBe("parked");
+    broken = false;
+    await replay(stack.outputs, "payments", {});
+    await test.expect.poll(() => stack.outcomes).toEqual(["parked", "processed"]);
+  });
+
+  it("is looked for in the caller's stores when the stack has none, and a store that is down is an error", async (test) => {
+    const stack = await consumed(test, {});
+    await stack.deliver("p1");
+    const bare = { ...stack.outputs, servers: { ...stack.outputs.servers, redis: undefined, mysql: undefined } };
+    const read = (ambient: Record<string, string>) => {
+      const key = new KeyRecords(bare, stack.query("p1"), ambient);
+      return key.read().finally(() => key.close());
+    };
+    test.expect(() => read({})).toThrow("no Redis and no MySQL");
+    test
+      .expect(await read({ MYSQL_URL: mysql.url(database) }))
+      .toMatchObject({ redis: undefined, inbox: [{ database }] });
+    const [closed] = await freePorts(1);
+    await test.expect(read({ REDIS_URL: `redis://127.0.0.1:${closed}` })).rejects.toThrow("Cannot read Redis");
+  });
+});

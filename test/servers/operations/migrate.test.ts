@@ -1,0 +1,213 @@
+import { describe, it, type TestContext, vi } from "vitest";
+import { bind, bindingsTo } from "../../../infra/change/bindings.ts";
+import { holdingQueue, migrationLock } from "../../../infra/change/markers.ts";
+import { drift } from "../../../infra/drift.ts";
+import { liveObjects } from "../../../infra/live.ts";
+import { api } from "../../../infra/management.ts";
+import { type Session, withLocks, withSession } from "../../../operations/messages/session.ts";
+import { planMigration } from "../../../operations/migrate/steps.ts";
+import { sharedBroker } from "../../support/servers.ts";
+import { ids, idsOf, openVhost, traffic } from "./support.ts";
+
+vi.setConfig({ maxConcurrency: 12 });
+
+const shop = (payments: object) => ({
+  exchanges: { orders: { type: "topic" } },
+  queues: { payments: { bind: { orders: ["order.*", "refund.*"] }, ...payments } },
+});
+const retry = ["1s"];
+const LINE = { exchange: "orders", queue: "payments", everyMs: 50 };
+
+async function deployed(test: TestContext, before: object, plugin?: "community") {
+  const vhost = await openVhost(test.onTestFinished, await sharedBroker(plugin));
+  await vhost.deploy(shop(before));
+  const session = <T>(work: (session: Session) => Promise<T>) => withSession(vhost.env({}), vhost.vhost, work);
+  const plan = (open: Session, after: object, timeoutMs = 60_000) =>
+    planMigration(open, vhost.objects(shop(after)), "payments", timeoutMs);
+  return {
+    ...vhost,
+    session,
+    plan,
+    /** Takes the first `steps` steps of a migration, or all. */
+    migrate: (after: object, { steps, timeoutMs }: { steps?: number; timeoutMs?: number } = {}) =>
+      session(async (open) => {
+        for (const step of (await plan(open, after, timeoutMs)).steps.slice(0, steps)) await step.run();
+      }),
+    /** Also shows anything that the migration left behind. */
+    async expectDeclared(after: object) {
+      test.expect(drift(vhost.objects(shop(after)), await liveObjects(vhost.management, vhost.vhost))).toEqual([]);
+      test.expect(await vhost.management.get(api`policies/${vhost.vhost}`)).toEqual([]);
+    },
+  };
+}
+
+type Stack = Awaited<ReturnType<typeof deployed>>;
+
+/** Runs `change` under the kit's traffic. Every publish must succeed and be handled, and none may go unrouted. */
+async function underTraffic(test: TestContext, stack: Stack, before: object, change: () => Promise<unknown>) {
+  const running = await traffic(stack, shop(before), LINE);
+  await test.expect.poll(() => running.handled.size).toBeGreaterThan(0);
+  await change();
+  const { confirmed, failed } = await running.stop();
+  test.expect(failed).toEqual([]);
+  await test.expect.poll(() => running.missing(confirmed)).toEqual([]);
+  test.expect(await stack.ready("oncemq.unroutable")).toBe(0);
+  test.expect(await stack.ready("payments.parked")).toBe(0);
+}
+
+describe.concurrent("a migration", () => {
+  it.for([
+    ["switches deduplication on", {}, { dedupe: true }],
+    ["switches deduplication off", { dedupe: true }, {}],
+    ["changes a quorum queue's arguments", { type: "quorum" }, { type: "quorum", maxLength: 100_000 }],
+  ] as const)("%s while the kit publishes, consumes and retries", async ([, from, to], test) => {
+    const [before, after] = [
+      { retry, ...from },
+      { retry, ...to },
+    ];
+    const stack = await deployed(test, before);
+    await underTraffic(test, stack, before, () => stack.migrate(after));
+    await stack.expectDeclared(after);
+  });
+
+  // Of the nine steps, the first leaves nothing behind.
+  it.for([2, 3, 4, 5, 6, 7, 8])(
+    "from dedup to quorum that stops after step %i is finished by the next",
+    async (steps, test) => {
+      const [before, after] = [
+        { retry, dedupe: true },
+        { retry, type: "quorum" },
+      ];
+      const stack = await deployed(test, before);
+      await underTraffic(test, stack, before, async () => {
+        await stack.migrate(after, { steps });
+        test.expect(await stack.session((open) => stack.plan(open, after))).toMatchObject({ resumed: true });
+        await stack.migrate(after);
+      });
+      await stack.expectDeclared(after);
+    },
+  );
+
+  it("loses nothing when it dies in the middle of each move and each rebinding", async (test) => {
+    const stack = await deployed(test, { dedupe: true });
+    const [backlog, after] = [ids(1500), { type: "quorum" }];
+    await stack.send("orders", "order.paid", backlog);
+    const dieIn = (summary: RegExp, sabotage: (open: Session) => void) =>
+      stack.session(async (open) => {
+        for (const step of (await stack.plan(open, after)).steps) {
+          if (summary.test(step.summary)) sabotage(open);
+          await step.run();
+        }
+      });
+    const beforeUnbinding = (open: Session) => {
+      open.management.delete = () => Promise.reject(new Error("killed"));
+    };
+    const amidCopies = (open: Session) => {
+      const create = open.connection.createConfirmChannel.bind(open.connection);
+      open.connection.createConfirmChannel = async () => {
+        const channel = await create();
+        return channel.once("ack", () => (open.connection as any).connection.stream.destroy(new Error("killed")));
+      };
+    };
+    await test.expect(dieIn(/^Bind it/, beforeUnbinding)).rejects.toThrow();
+    await test.expect(dieIn(/^Move what/, amidCopies)).rejects.toThrow();
+    await test.expect(dieIn(/^Bind "payments" again/, beforeUnbinding)).rejects.toThrow();
+    await test.expect(dieIn(/^Move the held/, amidCopies)).rejects.toThrow();
+    await stack.migrate(after);
+    await stack.expectDeclared(after);
+
+    const seen = new Set<string>();
+    await (await stack.channel()).consume("payments", (m) => seen.add(m!.properties.messageId), { noAck: true });
+    await test.expect.poll(() => backlog.filter((id) => !seen.has(id))).toEqual([]);
+  });
+
+  it("keeps a quiet backlog's order, properties and routing keys, and other people's bindings, under any policy", async (test) => {
+    const stack = await deployed(test, { plain: true });
+    const { management, vhost } = stack;
+    const theirs = { source: "amq.headers", routing_key: "a/b ü", arguments: { "x-match": "any", size: 3 } };
+    await bind(management, { vhost, destination: "payments", destination_type: "queue", ...theirs });
+    const expiring = { pattern: "^oncemq", "apply-to": "queues", priority: 99, definition: { "message-ttl": 1 } };
+    await management.put(api`policies/${vhost}/expiring`, expiring);
+    await stack.send("orders", "order.paid", ids(600), { correlationId: "c", headers: { tenant: "t" } });
+
+    await stack.migrate({ dedupe: true, keepRejects: true });
+    const bindings = await bindingsTo(management, vhost, "payments");
+    test.expect(bindings.map(({ routing_key: key }) => key).sort()).toEqual(["a/b ü", "order.*", "refund.*"]);
+    test.expect(bindings).toContainEqual(test.expect.objectContaining(theirs));
+    const moved = await stack.drain("payments");
+    test.expect(idsOf(moved)).toEqual(ids(600));
+    test.expect(moved[0]).toMatchObject({
+      fields: { routingKey: "order.paid" },
+      properties: { correlationId: "c", deliveryMode: 2, headers: { tenant: "t", "x-oncemq-exchange": "orders" } },
+    });
+
+    // The new queue deduplicates, and its dead letters have somewhere to go before the `up`.
+    await test.expect(stack.send("orders", "order.paid", ["twice", "twice"])).rejects.toThrow("nacked");
+    await test.expect.poll(() => stack.ready("payments.parked")).toBe(1);
+  });
+
+  it("waits for a consumer's unacknowledged message, and undoes itself when that takes too long", async (test) => {
+    const stack = await deployed(test, { type: "quorum" });
+    await stack.send("orders", "order.paid", ids(3));
+    const slow = await stack.channel();
+    await slow.get("payments");
+    await test.expect(stack.migrate({}, { timeoutMs: 1000 })).rejects.toThrow(/1 message unacknowledged.*was undone/);
+    await stack.expectDeclared({ type: "quorum" });
+    await slow.close();
+    await test.expect.poll(() => stack.ready("payments")).toBe(3);
+  });
+
+  it("keeps the held messages that a new limit has no room for, until it is run again", async (test) => {
+    const stack = await deployed(test, {});
+    const after = { arguments: { "x-max-length": 4 } };
+    await stack.send("orders", "order.paid", ids(7));
+    const { warnings } = await stack.session((open) => stack.plan(open, after));
+    test.expect(warnings.join()).toContain("restart the publishers");
+    await test.expect(stack.migrate(after, { timeoutMs: 1000 })).rejects.toThrow(/3 messages ready. They are safe/);
+    const first = await stack.drain("payments");
+    await stack.migrate(after);
+    test.expect(idsOf([...first, ...(await stack.drain("payments"))])).toEqual(ids(7));
+    await stack.expectDeclared(after);
+  });
+
+  it("changes nothing when it cannot be made", async (test) => {
+    const stack = await deployed(test, {});
+    const refused = { type: "quorum", arguments: { "x-max-priority": 5 } };
+    await test.expect(stack.migrate(refused)).rejects.toThrow(/refuses the new arguments.*x-max-priority/);
+    await test.expect(stack.migrate({ plain: true, type: "stream" })).rejects.toThrow("cannot be migrated");
+    await test
+      .expect(stack.session((open) => planMigration(open, stack.objects(shop({})), "paymnts", 1)))
+      .rejects.toThrow(/no queue "paymnts". It has: payments/);
+    await stack.expectDeclared({});
+
+    const limit = { pattern: "holding", "apply-to": "queues", definition: { "message-ttl": 1000 } };
+    await stack.management.put(api`operator-policies/${stack.vhost}/limit`, limit);
+    await test.expect(stack.migrate({ dedupe: true })).rejects.toThrow(/operator policy sets message-ttl.*undone/);
+    await stack.expectDeclared({});
+  });
+
+  it("has a lock that one connection holds at a time, and that its death frees", async (test) => {
+    const stack = await deployed(test, {});
+    const locks = [migrationLock("payments"), migrationLock("ü".repeat(127))];
+    const take = () => stack.session((open) => withLocks(open, locks, "busy", async () => "taken"));
+    await stack.session((open) =>
+      withLocks(open, locks, "busy", async () => {
+        await test.expect(take()).rejects.toThrow("busy");
+        (open.connection as any).connection.stream.destroy(new Error("killed"));
+        test.expect(await take()).toBe("taken");
+      }),
+    );
+    test.expect(holdingQueue("ü".repeat(127))).toHaveLength(79);
+  });
+
+  it.skipIf(!process.env.ONCEMQ_COMMUNITY_PLUGIN)(
+    "works on the community plugin (needs ONCEMQ_COMMUNITY_PLUGIN)",
+    async (test) => {
+      const before = { retry, dedupe: true };
+      const after = { ...before, arguments: { "x-max-priority": 2 } };
+      const stack = await deployed(test, before, "community");
+      await underTraffic(test, stack, before, () => stack.migrate(after));
+      await stack.expectDeclared(after);
+    },
+  );
+});
