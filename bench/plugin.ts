@@ -3,6 +3,7 @@ import { randomUUID } from "node:crypto";
 import amqp, { type ConfirmChannel } from "amqplib";
 import { api, Management } from "../infra/management.ts";
 import { DEDUPLICATION } from "../topology/broker-objects.ts";
+import { type Comparison, comparison, type Contender, interleave } from "./rounds.ts";
 
 export interface Broker {
   /** One a node, as an administrator. Their vhost is ignored. */
@@ -12,21 +13,10 @@ export interface Broker {
 }
 
 export interface Load {
-  /** Default 5, after one that warms up. */
-  rounds?: number;
   /** For each contender in each round. Default 30,000. */
   messages?: number;
   /** Sends every key twice, so that half of the messages are copies. */
   duplicates?: boolean;
-}
-
-export interface Comparison {
-  /** The median of `ratios`. */
-  ratio: number;
-  /** One a round. */
-  ratios: number[];
-  dedupPerSecond: number;
-  plainPerSecond: number;
 }
 
 /** Where to publish, and the queue in which the messages must end up. */
@@ -36,15 +26,12 @@ interface Target {
   deduplicates: boolean;
 }
 
-/** Gives a contender's messages a second in one round. */
-type Contender = () => Promise<number>;
-
 const UNCONFIRMED = 500;
 const BODY = Buffer.from(JSON.stringify({ padding: "x".repeat(242) }));
 
 export function dedupQueueVsPlain(broker: Broker, load: Load = {}): Promise<Comparison> {
   return inVhost(broker, 1, (channels) =>
-    compare(fresh(channels, dedupQueue, load), fresh(channels, plainQueue, load), load),
+    compare(fresh(channels, dedupQueue, load), fresh(channels, plainQueue, load)),
   );
 }
 
@@ -64,7 +51,6 @@ export function clusterExchangeVsFanout(broker: Broker, load: Load = {}): Promis
 export function queuedKeys(
   broker: Broker,
   keys: number,
-  { rounds, messages = 10_000 }: Omit<Load, "duplicates"> = {},
 ): Promise<Comparison & { keys: number; bytes: number; bytesPerKey: number }> {
   return inVhost(broker, 1, async (channels, management) => {
     const { node } = await management.get<{ node: string }>("overview");
@@ -79,9 +65,14 @@ export function queuedKeys(
     const before = await tableBytes();
     await timePublishing(channels, target, { messages: keys });
     const bytes = (await tableBytes()) - before;
+    const messages = 10_000;
     const onTop: Contender = () => timePublishing(channels, target, { messages });
-    const comparison = await compare(onTop, fresh(channels, plainQueue, { messages }), { rounds });
-    return { ...comparison, keys, bytes, bytesPerKey: bytes / keys };
+    return {
+      ...(await compare(onTop, fresh(channels, plainQueue, { messages }))),
+      keys,
+      bytes,
+      bytesPerKey: bytes / keys,
+    };
   });
 }
 
@@ -92,7 +83,6 @@ function compareExchanges(broker: Broker, nodes: number, load: Load): Promise<Co
     compare(
       fresh(channels, (channel) => exchange(channel, DEDUPLICATION, cache), load),
       fresh(channels, (channel) => exchange(channel, "fanout", {}), load),
-      load,
     ),
   );
 }
@@ -156,27 +146,8 @@ async function timePublishing(channels: Channels, target: Target, load: Load): P
   return messages / seconds;
 }
 
-async function compare(dedup: Contender, plain: Contender, { rounds = 5 }: Load): Promise<Comparison> {
-  const results: { dedup: number; plain: number }[] = [];
-  for (let round = 0; round <= rounds; round++) {
-    // They take turns to go first.
-    const result =
-      round % 2 ? { dedup: await dedup(), plain: await plain() } : { plain: await plain(), dedup: await dedup() };
-    if (round > 0) results.push(result);
-  }
-  const ratios = results.map((result) => result.dedup / result.plain);
-  return {
-    ratio: median(ratios),
-    ratios,
-    dedupPerSecond: median(results.map((result) => result.dedup)),
-    plainPerSecond: median(results.map((result) => result.plain)),
-  };
-}
-
-function median(values: number[]): number {
-  const sorted = [...values].sort((a, b) => a - b);
-  const middle = sorted.slice((sorted.length - 1) >> 1, (sorted.length >> 1) + 1);
-  return middle.reduce((sum, value) => sum + value, 0) / middle.length;
+async function compare(dedup: Contender, plain: Contender): Promise<Comparison> {
+  return comparison(await interleave({ dedup, plain }), "dedup", "plain");
 }
 
 async function inVhost<T>(
