@@ -20,6 +20,6 @@ export function enforce(
 
 /** Has Pulumi print an error as a message, without a stack trace. */
 export function failForUser(error: Error): never {
-  // The runner inspects the stack all the same, and Node 20 can spend half a minute on colouring its frames.
+  // The runner colours the stack all the same, and Node 20 loops for half a minute on the frame of an `apply`.
   throw Object.assign(new pulumi.RunError(error.message), { stack: error.message });
 }

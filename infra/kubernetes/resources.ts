@@ -1,5 +1,6 @@
 import * as k8s from "@pulumi/kubernetes";
 import * as pulumi from "@pulumi/pulumi";
+import { failForUser } from "../enforce.ts";
 import { FIXED_ANNOTATION, type KubernetesObject, type Secret } from "./objects.ts";
 
 const FIXED_PATHS = ["data", `metadata.annotations["${FIXED_ANNOTATION}"]`, "metadata.namespace"];
@@ -99,16 +100,20 @@ function refuseChanges(stored: k8s.core.v1.Secret, wanted: pulumi.Output<Secret>
     const setting = Object.keys(before).find((key) => before[key] !== after[key]);
     if (setting !== undefined) {
       const [was, is] = [before, after].map((values) => JSON.stringify(values[setting]).replace(/^null$/, "unset"));
-      throw new pulumi.RunError(
-        `${server} was created with ${setting} ${was}, which cannot change to ${is}: its volumes would not follow. ` +
-          "Put the setting back. To start over, destroy the stack and delete its PersistentVolumeClaims.",
+      failForUser(
+        new Error(
+          `${server} was created with ${setting} ${was}, which cannot change to ${is}: its volumes would not follow. ` +
+            "Put the setting back. To start over, destroy the stack and delete its PersistentVolumeClaims.",
+        ),
       );
     }
     const password = Object.entries(encode(stringData)).find(([key, value]) => key in data && data[key] !== value);
     if (password) {
-      throw new pulumi.RunError(
-        `"${password[0]}" of ${metadata.name} cannot be changed: the running servers would keep the old one, and lock ` +
-          "Pulumi or each other out. Put it back as it was.",
+      failForUser(
+        new Error(
+          `"${password[0]}" of ${metadata.name} cannot be changed: the running servers would keep the old one, and lock ` +
+            "Pulumi or each other out. Put it back as it was.",
+        ),
       );
     }
     return [stored];
