@@ -1,6 +1,6 @@
 import { existsSync } from "node:fs";
 import { mkdir, mkdtemp, readFile, rm, writeFile } from "node:fs/promises";
-import { basename, delimiter, dirname, join } from "node:path";
+import { delimiter, dirname, join } from "node:path";
 import { execa } from "execa";
 import { afterAll, beforeAll, describe, expect, test } from "vitest";
 import { stringify } from "yaml";
@@ -50,7 +50,6 @@ describe.runIf(STOCK)("the stock Pulumi CLI with the official providers", () => 
       .replace("apps: {", 'apps: { refunds: { consumes: ["refunds"] },');
 
   function run(command: string, args: string) {
-    console.log(new Date().toISOString(), basename(command), args);
     const cwd = checkouts[0]!;
     const env = {
       PATH: [STOCK, dirname(process.execPath), "/usr/bin", "/bin"].join(delimiter),
@@ -126,8 +125,8 @@ describe.runIf(STOCK)("the stock Pulumi CLI with the official providers", () => 
 
   test("a refresh on a new machine finds no drift", async () => {
     await closeForward();
-    await pulumi("refresh --yes --skip-preview --run-program --expect-no-changes");
-    // That left the forward open, which is all that a plain refresh needs.
+    // A refresh does not run the program, so something else has to have opened the forward.
+    expect(await oncemq("status")).toContain("payments");
     await pulumi("refresh --yes --skip-preview --expect-no-changes");
   });
 
@@ -178,8 +177,9 @@ describe.runIf(STOCK)("the stock Pulumi CLI with the official providers", () => 
     expect(await versions()).toBe(before);
   });
 
-  test("with those settings put back, oncemq up passes the policy pack, changes nothing and verifies", async () => {
-    const log = await oncemq("up");
+  test("with those settings put back, oncemq up refreshes, passes the policy pack, changes nothing and verifies", async () => {
+    await closeForward();
+    const log = await oncemq("up --refresh");
     expect(log).toMatch(/^Resources:\n +\d+ unchanged$/m);
     expect(log).toContain("apps can write to their inbox");
   });
