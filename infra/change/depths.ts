@@ -27,8 +27,9 @@ export async function depths(management: Management, vhost: string): Promise<Map
   return new Map(queues.map((queue) => [queue.name, toDepth(queue)]));
 }
 
+/** From the list, which asks each queue's leader. Asked for one quorum queue, any other node answers with zeros. */
 export async function depthOf(management: Management, vhost: string, queue: string): Promise<Depth | undefined> {
-  return toDepth(await management.get<Totals>(api`queues/${vhost}/${queue}` + FROM_THE_QUEUES));
+  return (await depths(management, vhost)).get(queue);
 }
 
 function toDepth({ state, messages: total, messages_ready, messages_unacknowledged }: Totals): Depth | undefined {

@@ -1,6 +1,8 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import type { Queue } from "../../topology/broker-objects.ts";
 import { retryExchange } from "../../topology/names.ts";
+import { bindingName } from "../drift.ts";
+import { liveObjects } from "../live.ts";
 import { api, type Management } from "../management.ts";
 import { bind, bindingsTo, unbind } from "./bindings.ts";
 import { canFlush, type Change, leaving, vhostOf } from "./change.ts";
@@ -14,6 +16,7 @@ const PATIENCE_MS = 15_000;
  */
 export async function retire(management: Management, change: Change, patienceMs = PATIENCE_MS): Promise<void> {
   const vhost = vhostOf(change.declared);
+  await restore(management, change);
   const { queues, exchanges } = leaving(change);
   // A queue that leaves can still retry and park until it is empty, and those queues are watched with it.
   const internal = new Set(queues.map(({ name }) => retryExchange(name)));
@@ -35,6 +38,23 @@ export async function retire(management: Management, change: Change, patienceMs 
   const alternates = new Set(change.deployed.exchanges.map((each) => each.arguments["alternate-exchange"]));
   for (const { name } of exchanges.filter(({ name }) => !fed.has(name) && !alternates.has(name))) {
     await management.delete(api`exchanges/${vhost}/${name}`);
+  }
+}
+
+/** Puts back what an update that was cut short took away, if it stays after all. The state does not know it is gone. */
+async function restore(management: Management, { declared, deployed }: Change): Promise<void> {
+  const vhost = vhostOf(declared);
+  const live = await liveObjects(management, vhost);
+  const missing = <T>(wanted: T[], recorded: T[], found: T[], nameOf: (object: T) => string): T[] => {
+    const [inState, onBroker] = [new Set(recorded.map(nameOf)), new Set(found.map(nameOf))];
+    return wanted.filter((each) => inState.has(nameOf(each)) && !onBroker.has(nameOf(each)));
+  };
+  for (const exchange of missing(declared.exchanges, deployed.exchanges, live.exchanges, ({ name }) => name)) {
+    await management.put(api`exchanges/${vhost}/${exchange.name}`, exchange);
+  }
+  const queues = new Set(live.queues.map(({ name }) => name));
+  for (const binding of missing(declared.bindings, deployed.bindings, live.bindings, bindingName)) {
+    if (binding.destination_type === "exchange" || queues.has(binding.destination)) await bind(management, binding);
   }
 }
 

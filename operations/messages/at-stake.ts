@@ -31,7 +31,10 @@ async function totals(outputs: StackOutputs, wholeBroker: boolean): Promise<Map<
   const vhosts = wholeBroker ? await management.get<{ name: string }[]>("vhosts?columns=name") : objects.vhosts;
   const result = new Map<string, number | undefined>();
   for (const { name: vhost } of vhosts) {
-    for (const [name, depth] of await depths(management, vhost)) {
+    // One vhost that is down must not hide the counts of the others.
+    const queues = await depths(management, vhost).catch(() => undefined);
+    if (!queues) result.set(`vhost ${vhost}`, undefined);
+    for (const [name, depth] of queues ?? []) {
       if (vhost !== vhostOf(objects)) result.set(`${name} of vhost ${vhost}`, depth?.total);
       else if (wholeBroker || declared.includes(name)) result.set(name, (exact.get(name) ?? depth)?.total);
     }

@@ -44,7 +44,7 @@ export async function withChannel<T>({ connection }: Session, work: (channel: Ch
   }
 }
 
-/** Exact, unlike a quorum queue's count in the management API. */
+/** Up to date, but a quorum queue that has no leader, or takes over 250 ms, is reported as 0. */
 export function readyIn(session: Session, queue: string): Promise<number> {
   return withChannel(session, async (channel) => (await channel.checkQueue(queue)).messageCount);
 }

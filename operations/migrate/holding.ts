@@ -1,7 +1,7 @@
 import { bind } from "../../infra/change/bindings.ts";
+import { imposedOn, limitsDeliveries } from "../../infra/change/imposed.ts";
 import { holdingQueue } from "../../infra/change/markers.ts";
 import { api } from "../../infra/management.ts";
-import type { Arguments } from "../../topology/broker-objects.ts";
 import type { Session } from "../messages/session.ts";
 import { Stalled } from "./move.ts";
 
@@ -34,10 +34,10 @@ export class Holding {
       "apply-to": "queues",
       definition: { overflow: "reject-publish" },
     });
-    const { effective_policy_definition: imposed = {} } = await management.get<{
-      effective_policy_definition?: Arguments;
-    }>(`${path}?disable_stats=true`);
-    const harmful = ["message-ttl", "expires", "max-length", "max-length-bytes"].find((key) => key in imposed);
+    const imposed = await imposedOn(management, vhost, this.queue);
+    const harmful = limitsDeliveries(imposed)
+      ? "delivery-limit"
+      : ["message-ttl", "expires", "max-length", "max-length-bytes"].find((key) => key in imposed);
     if (harmful) throw new Stalled(`An operator policy sets ${harmful} on "${this.queue}", which could lose messages.`);
     await this.lead(this.in, this.queue);
   }

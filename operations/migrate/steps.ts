@@ -1,6 +1,7 @@
 import { bind, bindingsTo, type LiveBinding, unbind } from "../../infra/change/bindings.ts";
 import { queueChanges } from "../../infra/change/change.ts";
 import { messages, SAMPLE_AGE_MS } from "../../infra/change/depths.ts";
+import { imposedOn } from "../../infra/change/imposed.ts";
 import { api, ManagementError } from "../../infra/management.ts";
 import type { BrokerObjects, Queue } from "../../topology/broker-objects.ts";
 import { readyIn, type Session, withChannel } from "../messages/session.ts";
@@ -115,10 +116,9 @@ async function emptying(context: Context, live: Queue): Promise<Step[]> {
 function returning(context: Context, queue: Queue): Step[] {
   const { session, holding, timeoutMs } = context;
   const { name } = queue;
-  // Past its limit, a queue would refuse the held messages or drop its oldest.
-  const limit = Number(queue.arguments["x-max-length"]);
-  const room = limit > 0 ? async (): Promise<number> => limit - (await readyIn(session, name)) : undefined;
   const moveBack = async (): Promise<void> => {
+    const limit = await safeLength(session, queue);
+    const room = limit < Infinity ? async (): Promise<number> => limit - (await readyIn(session, name)) : undefined;
     const move = { from: holding.queue, through: holding.out, room, settleMs: SAMPLE_AGE_MS, timeoutMs };
     await moveAll(session, move).catch((cause: unknown) => {
       if (!(cause instanceof Stalled)) throw cause;
@@ -134,6 +134,16 @@ function returning(context: Context, queue: Queue): Step[] {
     { summary: `Move the held messages to "${name}"`, run: moveBack },
     { summary: "Delete the empty holding queue", run: () => holding.remove() },
   ];
+}
+
+/** How many ready messages the queue takes before it refuses one or drops its oldest, by argument or by policy. */
+async function safeLength({ management, vhost }: Session, { name, arguments: args }: Queue): Promise<number> {
+  const imposed = await imposedOn(management, vhost, name);
+  const given = (key: string): unknown[] => [args[`x-${key}`], imposed[key]].filter((value) => value !== undefined);
+  const dropsOldest = given("overflow").length === 0 || given("overflow").includes("drop-head");
+  // No count says how many bytes fit, so such a queue gets one message whenever it has none waiting.
+  if (dropsOldest && given("max-length-bytes").length > 0) return 1;
+  return Math.max(1, Math.min(...given("max-length").map(Number)));
 }
 
 /** The live bindings, so that those which other people made survive too. */

@@ -3,6 +3,7 @@ import type { Message } from "amqplib";
 import { type Answer, Outlet } from "../../consumer-kit/broker/outlet.ts";
 import { copyOf, replayCopyOf } from "../../consumer-kit/copies.ts";
 import { messages } from "../../infra/change/depths.ts";
+import { imposedOn, limitsDeliveries } from "../../infra/change/imposed.ts";
 import { browsingLock } from "../../infra/change/markers.ts";
 import { type BrokerObjects, DEDUPLICATION } from "../../topology/broker-objects.ts";
 import { parkedQueue, READY_KEY, retryExchange, UNROUTABLE } from "../../topology/names.ts";
@@ -111,6 +112,12 @@ export class Parked {
     return withLocks(this.#session, [browsingLock(store)], busy, async () => {
       const atStart = await readyIn(this.#session, store);
       if (atStart === 0) return;
+      if (limitsDeliveries(await imposedOn(this.#session.management, this.#session.vhost, store))) {
+        throw new Error(
+          `A policy sets delivery-limit on "${store}", so going through it could drop its messages. ` +
+            "Keep that policy off the queue, and try again.",
+        );
+      }
       let removed = 0;
       await withChannel(this.#session, async (channel) => {
         const remove = ({ message }: Found): void => {

@@ -107,10 +107,9 @@ function dayTwo(stock: boolean) {
     expect(output).toContain('Queue "old" would be deleted with 1 message');
     expect(await stack.vhost.names()).toEqual(before);
 
-    await stack.vhost.send("payments.retry", "parked", ["parked"]);
     await stack.vhost.send("payments.retry", "delay.1h", ["waiting0", "waiting1"]);
     const status = await ok(stack.oncemq("status"));
-    expect(status).toMatch(/payments +5 +0 +0 +2 +1\n/);
+    expect(status).toMatch(/payments +5 +0 +0 +2 +0\n/);
     expect(status).toMatch(/Drift\n +The queue "theirs" is on the broker, but is not declared.$/);
   });
 
@@ -173,14 +172,6 @@ function dayTwo(stock: boolean) {
     ]);
     await ok(stack.pulumi("preview", "--expect-no-changes"));
   }, 400_000);
-
-  it("lists what is parked, and says how many messages a destroy would lose before it asks", async () => {
-    expect(await ok(stack.oncemq("parked", "list", "--id", "parked"))).toMatch(/payments +parked/);
-    const output = await refused(stack.oncemq("destroy"));
-    expect(output).toContain("1 message would be lost: 1 in payments.parked.");
-    expect(output).toContain("Add --yes");
-    expect(await stack.vhost.ready("payments.parked")).toBe(1);
-  });
 }
 
 describe("day two under the embedded engine", () => dayTwo(false));

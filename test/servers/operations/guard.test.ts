@@ -167,6 +167,14 @@ describe.concurrent("the step before Pulumi's deletions", () => {
     test.expect(await stack.names()).toEqual(before);
   });
 
+  it("binds a queue again that an interrupted update unbound, when it stays after all", async (test) => {
+    const stack = await deployed(test, shop());
+    const before = await stack.names();
+    await stack.retire(shop(null));
+    await stack.retire(shop());
+    test.expect(await stack.names()).toEqual(before);
+  });
+
   it("sends the retries that wait in a delay queue which leaves to their work queue", async (test) => {
     const stack = await deployed(test, shop({ dedupe: true, retry: ["1h"] }));
     await stack.send("payments.retry", "delay.1h", ids(450));

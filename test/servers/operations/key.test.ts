@@ -89,6 +89,16 @@ describe.concurrent("a key", () => {
     await test.expect.poll(() => stack.outcomes).toEqual(["parked", "processed"]);
   });
 
+  it("that parked a conflict lets its replay through only once it is forgotten", async (test) => {
+    const stack = await consumed(test, { detectConflicts: true, key: () => "same" });
+    test.expect([await stack.deliver("p1"), await stack.deliver("p2")]).toEqual(["processed", "parked"]);
+    await replay(stack.outputs, "payments", { reason: "conflict" });
+    await test.expect.poll(() => stack.outcomes.slice(2)).toEqual(["parked"]);
+    await forgetKey(stack.outputs, stack.query("same"));
+    await replay(stack.outputs, "payments", {});
+    await test.expect.poll(() => stack.outcomes.slice(3)).toEqual(["processed"]);
+  });
+
   it("is looked for in the caller's stores when the stack has none, and a store that is down is an error", async (test) => {
     const stack = await consumed(test, {});
     await stack.deliver("p1");

@@ -59,6 +59,7 @@ describe.concurrent("a migration", () => {
   it.for([
     ["switches deduplication on", {}, { dedupe: true }],
     ["switches deduplication off", { dedupe: true }, {}],
+    ["takes a single active consumer's queue", { arguments: { "x-single-active-consumer": true } }, { type: "quorum" }],
     ["changes a quorum queue's arguments", { type: "quorum" }, { type: "quorum", maxLength: 100_000 }],
   ] as const)("%s while the kit publishes, consumes and retries", async ([, from, to], test) => {
     const [before, after] = [
@@ -170,6 +171,25 @@ describe.concurrent("a migration", () => {
     await stack.expectDeclared(after);
   });
 
+  it.for([
+    ["a policy's length limit", {}, "^payments$", 4],
+    ["a limit in bytes", { "x-max-length-bytes": 30 }, "^none$", 1],
+  ] as const)(
+    "does not push messages out of a queue that drops its oldest at %s",
+    async ([, args, pattern, room], test) => {
+      const stack = await deployed(test, { plain: true });
+      await stack.send("orders", "order.paid", ids(7));
+      const limit = { pattern, "apply-to": "queues", definition: { "max-length": 4 } };
+      const after = { plain: true, arguments: { "x-max-priority": 2, ...args } };
+      await stack.migrate(after, { steps: 5 });
+      await stack.management.put(api`policies/${stack.vhost}/limit`, limit);
+      await test.expect(stack.migrate(after, { timeoutMs: 1000 })).rejects.toThrow("They are safe");
+      test
+        .expect([await stack.ready("payments"), await stack.ready(holdingQueue("payments"))])
+        .toEqual([room, 7 - room]);
+    },
+  );
+
   it("changes nothing when it cannot be made", async (test) => {
     const stack = await deployed(test, {});
     const refused = { type: "quorum", arguments: { "x-max-priority": 5 } };
@@ -183,6 +203,11 @@ describe.concurrent("a migration", () => {
     const limit = { pattern: "holding", "apply-to": "queues", definition: { "message-ttl": 1000 } };
     await stack.management.put(api`operator-policies/${stack.vhost}/limit`, limit);
     await test.expect(stack.migrate({ dedupe: true })).rejects.toThrow(/operator policy sets message-ttl.*undone/);
+    await stack.management.put(api`operator-policies/${stack.vhost}/limit`, {
+      ...limit,
+      definition: { "delivery-limit": 2 },
+    });
+    await test.expect(stack.migrate({ dedupe: true })).rejects.toThrow(/operator policy sets delivery-limit.*undone/);
     await stack.expectDeclared({});
   });
 

@@ -28,6 +28,15 @@ async function deployed({ onTestFinished }: TestContext, payments: object = {}, 
 }
 
 describe.concurrent("parked messages", () => {
+  it("are not gone through under a policy by which each look counts against a delivery limit", async (test) => {
+    const stack = await deployed(test);
+    await stack.park(ids(2));
+    const limit = { pattern: ".", "apply-to": "queues", definition: { "delivery-limit": 1 } };
+    await stack.management.put(api`policies/${stack.vhost}/limit`, limit);
+    await test.expect(stack.list()).rejects.toThrow("A policy sets delivery-limit");
+    test.expect(await stack.ready("payments.parked")).toBe(2);
+  });
+
   it("are listed and shown with why, when and from where, whoever parked them", async (test) => {
     const stack = await deployed(test);
     await stack.send("orders", "order.refused", ["rejected"]);
