@@ -3,7 +3,7 @@ import { pluginSettings } from "../plugins/choose.ts";
 import { DEFAULT_REGISTRY } from "./images.ts";
 import { bytes, cores } from "./quantity.ts";
 
-export const namespaceName = z
+const namespaceName = z
   .string()
   .regex(/^[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?$/, 'Must be 1 to 63 of a-z, 0-9 and "-", with no "-" at either end');
 
@@ -130,7 +130,6 @@ export const redisSchema = server({ cpu: "100m", cpuLimit: "1", memory: "512Mi",
 export const mysqlSchema = server({ cpu: "250m", cpuLimit: "2", memory: "1Gi", storage: "10Gi" }, "768Mi");
 
 export type Placement = z.output<typeof placementSchema>;
-export type ClusterSettings = z.output<typeof clusterSchema>;
 export type RabbitmqSettings = z.output<typeof rabbitmqSchema>;
 export type RedisSettings = z.output<typeof redisSchema>;
 export type MysqlSettings = z.output<typeof mysqlSchema>;

@@ -5,7 +5,7 @@ import { homedir } from "node:os";
 import { join } from "node:path";
 import { execa } from "execa";
 
-export const CACHE = join(homedir(), ".cache", "oncemq", "kubernetes");
+const CACHE = join(homedir(), ".cache", "oncemq", "kubernetes");
 
 /** The folder that `build` fills, built once for each `recipe`. An interrupted build is never taken for a whole one. */
 export async function cached(name: string, recipe: unknown, build: (folder: string, final: string) => Promise<void>) {
