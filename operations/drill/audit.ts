@@ -39,6 +39,8 @@ export interface FaultReport {
   atMs: number;
   /** Transfers that were issued before the fault, and written after it. */
   inFlight: number;
+  /** Those of them that were accepted before the fault, so that no publisher would send them again. */
+  atStake: number;
   /** Until what was struck was whole again. */
   restoredMs: number;
   /** Until the last transfer that was in flight, or was issued in the second after, was written. */
@@ -106,15 +108,24 @@ function count(stories: Story[]): Counts {
 }
 
 function measure({ kind, target, at, restoredAt }: Fault, stories: Story[], startedAt: number): FaultReport {
-  let [inFlight, recoveredAt] = [0, at];
-  for (const { issuedAt, failsOnce, entries } of stories) {
+  let [inFlight, atStake, recoveredAt] = [0, 0, at];
+  for (const { issuedAt, acceptedAt = Infinity, failsOnce, entries } of stories) {
     const writtenAt = entries[0]?.writtenAt ?? 0;
     // One that fails on purpose waits in a delay queue, fault or no fault.
     if (failsOnce || writtenAt < at || issuedAt > at + 1000) continue;
     if (issuedAt <= at) inFlight++;
+    if (acceptedAt <= at) atStake++;
     recoveredAt = Math.max(recoveredAt, writtenAt);
   }
-  return { kind, target, atMs: at - startedAt, inFlight, restoredMs: restoredAt - at, recoveryMs: recoveredAt - at };
+  return {
+    kind,
+    target,
+    atMs: at - startedAt,
+    inFlight,
+    atStake,
+    restoredMs: restoredAt - at,
+    recoveryMs: recoveredAt - at,
+  };
 }
 
 /** The Redis guard may repeat an effect only if its record was never written, or was lost before the next copy came. */

@@ -7,6 +7,7 @@ export interface Issued extends Transfer {
   issuedAt: number;
   /** Whether a publisher was told that the broker has it. */
   accepted: boolean;
+  acceptedAt?: number;
   settled: boolean;
   doubt?: Doubt;
 }
@@ -95,6 +96,7 @@ export class Traffic {
       this.#copies.push({ transfer, dueAt: Date.now() + transfer.copyAfterMs });
     }
     issued.accepted = true;
+    issued.acceptedAt ??= Date.now();
   }
 
   hearConsumer(news: News): void {
