@@ -2,7 +2,9 @@ import { readFileSync } from "node:fs";
 import { join } from "node:path";
 import { createConnection } from "mysql2/promise";
 import { afterAll, beforeAll, describe, expect, it } from "vitest";
+import { depthOf } from "../../../infra/change/depths.ts";
 import { terminate } from "../../../infra/local/processes.ts";
+import { Management } from "../../../infra/management.ts";
 import { managementOf, withMysql } from "../../../operations/clients.ts";
 import { project, type Project } from "../../support/project.ts";
 import * as observe from "./observe.ts";
@@ -91,6 +93,22 @@ describe("the main job, with the default settings and the example topology", () 
       };
       expect(await drain("shipments")).toEqual(["parcel.sent"]);
       expect(await drain("oncemq.unroutable")).toEqual(["van.parked"]);
+    });
+  });
+
+  it("tells a migration of a quorum queue's unacknowledged message, whichever node it asks", async () => {
+    const { nodes } = JSON.parse(readFileSync(observe.serverDir(shop, "rabbitmq/spec.json"), "utf8"));
+    const unacked = async ({ management: port }: { management: number }) => {
+      const management = new Management(Object.assign(new URL(admin.RABBITMQ_MANAGEMENT_URL!), { port }).href);
+      return (await depthOf(management, "shop", "shipments"))?.unacked;
+    };
+    await observe.onChannel(observe.firstNode(admin), async (channel) => {
+      channel.sendToQueue("shipments", Buffer.from(""));
+      await channel.waitForConfirms();
+      await channel.get("shipments");
+      await expect.poll(() => Promise.all(nodes.map(unacked)), { interval: 500 }).toEqual([1, 1, 1]);
+      channel.ackAll();
+      await channel.close();
     });
   });
 
