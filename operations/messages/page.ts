@@ -27,9 +27,13 @@ export async function takePage(channel: Channel, queue: string, size: number): P
 
 /** Takes `count` messages page by page, or as many as there are. */
 export async function* pages(channel: Channel, queue: string, count: number): AsyncGenerator<Message[]> {
-  for (let left = count; left > 0; left = Math.min(left, (await channel.checkQueue(queue)).messageCount)) {
-    const page = await takePage(channel, queue, Math.min(left, PAGE_SIZE));
-    left -= page.length;
+  for (let left = count; left > 0;) {
+    const size = Math.min(left, PAGE_SIZE);
+    const page = await takePage(channel, queue, size);
+    // A queue that fell quiet may only be slow. A get waits for its answer.
+    const next = page.length < size && (await channel.get(queue));
+    if (next) page.push(next);
+    left = page.length < size && !next ? 0 : left - page.length;
     yield page;
   }
 }

@@ -111,13 +111,13 @@ export class Parked {
     const busy = `Another command is going through "${store}", and would hide messages from this one. Try again.`;
     return withLocks(this.#session, [browsingLock(store)], busy, async () => {
       const atStart = await readyIn(this.#session, store);
-      if (atStart === 0) return;
       if (limitsDeliveries(await imposedOn(this.#session.management, this.#session.vhost, store))) {
         throw new Error(
           `A policy sets delivery-limit on "${store}", so going through it could drop its messages. ` +
             "Keep that policy off the queue, and try again.",
         );
       }
+      if (atStart === 0) return this.#assertEmpty();
       let removed = 0;
       await withChannel(this.#session, async (channel) => {
         const remove = ({ message }: Found): void => {
@@ -139,6 +139,12 @@ export class Parked {
         }
       }).finally(() => this.#untilBack(atStart - removed));
     });
+  }
+
+  /** A quorum queue that is slow to answer is reported as empty. */
+  async #assertEmpty(): Promise<void> {
+    if (!(await withChannel(this.#session, (channel) => channel.get(this.#store)))) return;
+    throw new Error(`"${this.#store}" was counted as empty, but has messages now. Try again.`);
   }
 
   /** The queue takes them back a moment after the channel has closed, and the next command must find them all. */
