@@ -1,5 +1,5 @@
 import type { Message, Options, XDeath } from "amqplib";
-import type { FailureReason } from "./errors.ts";
+import { describe, type FailureReason } from "./errors.ts";
 
 /** The header that both broker plugins deduplicate by. */
 export const BROKER_KEY_HEADER = "x-deduplication-header";
@@ -87,7 +87,7 @@ export function failedCopyOf(message: Message, reason: FailureReason, error: Err
     ...withoutHeaders(copy.options.headers, (name) => BROKER_HISTORY.test(name)),
     [HEADERS.attempts]: failedAttempts(message) + 1,
     [HEADERS.reason]: reason,
-    [HEADERS.error]: error.message.slice(0, MAX_ERROR_CHARACTERS),
+    [HEADERS.error]: describe(error.message).slice(0, MAX_ERROR_CHARACTERS),
     [HEADERS.failedAt]: new Date().toISOString(),
   };
   return copy;

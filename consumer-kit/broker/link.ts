@@ -91,6 +91,9 @@ export function borrowLink(channels: Channels): Link {
   return { channels, up: true, close: () => Promise.resolve() };
 }
 
+/** Whether a call met a closed channel. One that closes in the same read as it opens has emitted "close" to nobody. */
+export const foundClosed = (error: Error): boolean => error.name === "IllegalOperationError";
+
 /** Closes a channel that may be closed already, or whose broker may not answer. */
 export async function closeChannel(channel: { close(): Promise<void> }): Promise<void> {
   await endsWithin(CLOSE_TIMEOUT_MS, channel.close());

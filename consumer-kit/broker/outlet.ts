@@ -1,7 +1,7 @@
 import type { ConfirmChannel, Message, Options } from "amqplib";
 import { BROKER_KEY_HEADER } from "../copies.ts";
 import { toError } from "../errors.ts";
-import { type Channels, closeChannel } from "./link.ts";
+import { type Channels, closeChannel, foundClosed } from "./link.ts";
 
 /** What the broker said to one send. */
 export type Answer =
@@ -101,10 +101,15 @@ export class Outlet {
     // Ahead of amqplib's own listener, which reports a closed channel to each callback just as it reports a nack.
     channel.prependListener("close", () => {
       open.ended ??= { kind: "lost" };
-      this.#open = undefined;
-      if (this.#waiting.size > 0) setImmediate(() => !this.#open && !this.#opening && void this.#reopen());
+      this.#forget(open);
     });
     return open;
+  }
+
+  #forget(open: Open): void {
+    if (this.#open !== open) return;
+    this.#open = undefined;
+    if (this.#waiting.size > 0) setImmediate(() => !this.#open && !this.#opening && void this.#reopen());
   }
 
   #write(open: Open, send: Send): void {
@@ -118,7 +123,8 @@ export class Outlet {
       open.unconfirmed.add(send);
     } catch (thrown) {
       const error = toError(thrown);
-      send.answer({ kind: error.name === "IllegalOperationError" ? "lost" : "failed", error });
+      if (foundClosed(error)) this.#forget(open);
+      send.answer({ kind: foundClosed(error) ? "lost" : "failed", error });
     }
   }
 

@@ -16,7 +16,9 @@ export interface Received {
 export class Task implements Job, Received {
   readonly delivery: Delivery;
   readonly from: Subscription;
-  readonly message: Message;
+  message: Message;
+  /** A handler has had `message`, and may have changed its body. */
+  used = false;
   readonly key: string;
   readonly payloadHash: string | undefined;
   readonly #onLeaseLost: (task: Task, layer: string) => void;

@@ -171,8 +171,12 @@ export class Worker {
     if (tasks.some(({ lostLease }) => lostLease)) {
       return Promise.reject(new LeaseLostError("The lease ran out before the handler could start"));
     }
+    if (tasks.some(({ used }) => used)) return this.#reread(tasks).then(() => this.#callHandler(jobs, context));
     const call = new Call();
-    for (const task of tasks) task.call = call;
+    for (const task of tasks) {
+      task.call = call;
+      task.used = true;
+    }
     const input = plan.batches ? tasks.map(({ message }) => message) : tasks[0]?.message;
     if (!reporter.wants("handled")) return call.run(handler, input, context, plan.timeoutMs);
 
@@ -181,6 +185,14 @@ export class Worker {
       reporter.emit("handled", { queue: plan.queue, messages: tasks.length, durationMs: performance.now() - started });
     });
   };
+
+  /** A handler that runs again, as after a deadlock, must not see what its first run did to the body. */
+  async #reread(tasks: Task[]): Promise<void> {
+    for (const task of tasks) {
+      if (task.used) task.message = await this.#parts.plan.read(task.delivery);
+      task.used = false;
+    }
+  }
 
   #applyVerdict(task: Task, verdict: NonNullable<Job["verdict"]>): void {
     switch (verdict.status) {

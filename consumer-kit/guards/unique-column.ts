@@ -1,6 +1,6 @@
 import type { Message, Unchecked } from "../message.ts";
 import { inboxId } from "../records.ts";
-import { identifier, insertRow, type MysqlOptions, type Transaction, Transactions } from "../stores/transactions.ts";
+import { identifier, type MysqlOptions, type Transaction, Transactions } from "../stores/transactions.ts";
 import type { Guard, Job } from "./guard.ts";
 
 export interface UniqueColumnOptions<Body> extends MysqlOptions {
@@ -63,7 +63,9 @@ export function uniqueColumn<Body = Unchecked>(
           }
           if (row && Number(row[1]) === 1) return void (job.verdict = { status: "duplicate", layer: LAYER });
           if (!row) {
-            await session.run(...insertRow(table, { ...options.values?.(job.message), [options.column]: job.key }));
+            // Left to a default, the row could pass for finished before its handler has run.
+            const others = { ...options.values?.(job.message), [options.finishedColumn]: null };
+            await session.insert(table, options.column, job.key, others);
             await session.run("COMMIT AND CHAIN");
           }
 
@@ -73,9 +75,7 @@ export function uniqueColumn<Body = Unchecked>(
             [job.key],
           );
           if (affectedRows !== 1) {
-            throw new Error(
-              `Expected one unfinished row in ${table}, found ${affectedRows}. ${finished} must default to NULL`,
-            );
+            throw new Error(`Expected one unfinished row in ${table}, found ${affectedRows}`);
           }
           await session.lend((tx) => next(jobs, { tx, state: row ? "half-finished" : "new" }));
         });

@@ -5,7 +5,6 @@ import {
   DUPLICATE_ENTRY,
   errnoOf,
   identifier,
-  insertRow,
   type MysqlOptions,
   type Session,
   type Transaction,
@@ -80,7 +79,7 @@ export function versioned<Body = Unchecked>(
       return affectedRows > 0 ? undefined : overtaken;
     }
     try {
-      await session.run(...insertRow(table, { ...create?.(message), [idColumn]: id, [versionColumn]: text }));
+      await session.insert(table, idColumn, id, { ...create?.(message), [versionColumn]: text });
       return undefined;
     } catch (error) {
       if (errnoOf(error) !== DUPLICATE_ENTRY) throw error;

@@ -38,6 +38,8 @@ export interface PublishOptions {
 export interface Keyed extends Outgoing {
   messageId: string;
   key: string;
+  /** The key is an id made for this publish, so no earlier message can have had it. */
+  newKey: boolean;
 }
 
 /** Checks a publish and builds it, with its broker key. */
@@ -69,8 +71,9 @@ export function outgoing(exchange: string, routingKey: string, body: unknown, gi
     expiration:
       given.expirationMs === undefined ? undefined : whole("expirationMs", given.expirationMs, 0, MAX_RETENTION_MS),
   };
+  const newKey = given.messageId === undefined && given.key === undefined;
   // Bytes are copied, since a resend may come after the caller has reused its buffer.
-  return { exchange, routingKey, content: bytes ? Buffer.from(body) : json(body), options, messageId, key };
+  return { exchange, routingKey, content: bytes ? Buffer.from(body) : json(body), options, messageId, key, newKey };
 }
 
 export function withoutKey(message: Outgoing): Outgoing {

@@ -1,5 +1,5 @@
 import type { Channel } from "amqplib";
-import { type Channels, closeChannel } from "../broker/link.ts";
+import { type Channels, closeChannel, foundClosed } from "../broker/link.ts";
 import { toError } from "../errors.ts";
 import { endsWithin } from "../timing.ts";
 
@@ -66,6 +66,7 @@ export class Probe {
       return { state: "up", empty: messageCount + consumerCount === 0 };
     } catch (thrown) {
       const error = toError(thrown);
+      if (foundClosed(error)) this.#channel = undefined;
       if ((error as { code?: unknown }).code !== ACCESS_REFUSED) return { state: "down", error };
       this.#forbidden = { answer: { state: "forbidden", error }, until: performance.now() + FORBIDDEN_FOR_MS };
       return this.#forbidden.answer;

@@ -87,9 +87,7 @@ export class Publisher {
       return Promise.reject(refusal);
     }
     if (options.resend) publication.dropKey();
-    if (options.messageId === undefined && options.key === undefined) {
-      return this.#track(publication, message, route, timeoutMs);
-    }
+    if (message.newKey) return this.#track(publication, message, route, timeoutMs);
 
     // A copy sent while the first is unconfirmed would be called a duplicate of a message that may yet be refused.
     const { key } = message;

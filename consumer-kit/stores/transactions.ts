@@ -1,5 +1,5 @@
-import { setTimeout as sleep } from "node:timers/promises";
-import { describe, StoreError } from "../errors.ts";
+import { setImmediate, setTimeout as sleep } from "node:timers/promises";
+import { describe, StoreError, UnusableError } from "../errors.ts";
 import type { GuardHost, Job } from "../guards/guard.ts";
 import { whole } from "../limits.ts";
 import type { Pool, PoolConnection } from "../peers.ts";
@@ -71,20 +71,39 @@ export class Session {
     }
   }
 
+  /** Inserts a row, and refuses a key that its column turns into another, as an integer column does with "007". */
+  async insert(table: string, column: string, key: string, others: Record<string, unknown> | undefined): Promise<void> {
+    const row = { ...others, [column]: key };
+    const columns = Object.keys(row).map((name) => identifier("A column", name));
+    const marks = columns.map(() => "?");
+    await this.run(`INSERT INTO ${table} (${columns.join(", ")}) VALUES (${marks.join(", ")})`, Object.values(row));
+    const name = identifier("A column", column);
+    const [stored] = await this.run<[string][]>(`SELECT CAST(${name} AS CHAR) FROM ${table} WHERE ${name} = ?`, [key]);
+    if (stored?.[0] !== key) {
+      throw new UnusableError("conflict", `Column ${name} does not store ${JSON.stringify(key)} as it is`);
+    }
+  }
+
   /** Lends the transaction to the handler. */
   async lend(use: (tx: Transaction) => Promise<void>): Promise<void> {
-    let ended = false;
+    let [ended, failed, cutShort] = [false, false, false];
+    let last: Promise<unknown> = Promise.resolve();
     const running = new Set<Promise<unknown>>();
+    const refuse = (): Promise<never> =>
+      Promise.reject(new Error("This message's transaction has ended", { cause: this.spoiled }));
+    // After a deadlock each statement would commit by itself, and after the end it would join another message's.
+    const send = (method: keyof Transaction, args: unknown[]): Promise<unknown> =>
+      failed || this.spoiled
+        ? refuse()
+        : (this.#connection[method] as (...args: unknown[]) => Promise<unknown>)(...args);
     const guarded =
       (method: keyof Transaction) =>
       (...args: unknown[]): Promise<unknown> => {
-        // After a deadlock each statement would commit by itself, and after the end it would join another message's.
-        if (ended || this.spoiled) {
-          return Promise.reject(new Error("This message's transaction has ended", { cause: this.spoiled }));
-        }
-        const result: Promise<unknown> = (this.#connection[method] as (...args: unknown[]) => Promise<unknown>)(
-          ...args,
-        ).then(
+        if (ended) return ((cutShort = true), refuse());
+        // Statements wait their turn here, because mysql2 would send the next one whatever became of the last.
+        const answer =
+          running.size === 0 ? send(method, args) : last.then(send.bind(undefined, method, args.map(snapshot)));
+        const result: Promise<unknown> = answer.then(
           (value) => (running.delete(result), value),
           (error: unknown) => {
             running.delete(result);
@@ -92,18 +111,31 @@ export class Session {
             throw error;
           },
         );
+        last = answer.catch(() => undefined);
         running.add(result);
         return result;
       };
     this.reachedHandler = true;
     try {
       await use({ query: guarded("query"), execute: guarded("execute") } as Transaction);
-    } finally {
       ended = true;
+      // Statements that the handler forgot to await, and a turn of the event loop to see whether others follow them.
+      if (running.size > 0) await Promise.all(running).then(() => setImmediate());
+    } catch (error) {
+      ended = failed = true;
+      void Promise.allSettled(running);
+      throw error;
     }
-    if (running.size > 0) await Promise.all(running); // Statements that the handler forgot to await.
     if (this.spoiled) throw this.spoiled as Error;
+    if (cutShort) throw new Error("The handler returned while it still had statements to run. Await each one");
   }
+}
+
+/** A waiting statement's arguments as they are now, since the handler may reuse them for its next one. */
+function snapshot(value: unknown): unknown {
+  if (Array.isArray(value)) return value.map(snapshot);
+  if (!value || Object.getPrototypeOf(value) !== Object.prototype) return value;
+  return Object.fromEntries(Object.entries(value).map(([name, item]) => [name, snapshot(item)]));
 }
 
 interface Borrowed {
@@ -236,13 +268,4 @@ export function identifier(option: string, name: string): string {
     throw new TypeError(`${option} must be a MySQL name, but is ${JSON.stringify(name)}`);
   }
   return name.replace(/[^.]+/g, (part) => `\`${part.replaceAll("`", "``")}\``);
-}
-
-/** An INSERT of one row, with its parameters. */
-export function insertRow(table: string, row: Record<string, unknown>): [string, unknown[]] {
-  const columns = Object.keys(row).map((name) => identifier("A column", name));
-  return [
-    `INSERT INTO ${table} (${columns.join(", ")}) VALUES (${columns.map(() => "?").join(", ")})`,
-    Object.values(row),
-  ];
 }

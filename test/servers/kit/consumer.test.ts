@@ -113,6 +113,14 @@ test("what no retry can help is parked at once, with the reason", async () => {
   });
 });
 
+test("an error whose message is not text is parked like any other", async () => {
+  const q = await line();
+  const kit = await q.kit();
+  await kit.consume(q.name, { guard }, () => Promise.reject(Object.assign(new Error(), { message: { code: 7 } })));
+  await q.send({});
+  expect((await take(q.parked))[0]!.properties.headers!["x-oncemq-error"]).toBe("{ code: 7 }");
+});
+
 test("a fingerprint is the same on a retry, so the retry's success stops the next copy", async () => {
   const q = await line({ type: "quorum", retry: ["50ms"] });
   const kit = await q.kit();

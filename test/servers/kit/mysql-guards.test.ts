@@ -43,6 +43,61 @@ describe("the inbox", () => {
     ]);
   });
 
+  /** Two messages that lock two rows in opposite orders. `then` gets the statement that closes the circle. */
+  async function deadlock(table: string, then: (q: any, m: any, tx: any, cross: () => Promise<unknown>) => unknown) {
+    const q = await line();
+    await rows(`CREATE TABLE ${table} (id INT PRIMARY KEY) SELECT 0 AS id UNION SELECT 1`);
+    const kit = await q.kit();
+    const bothLocked = gate();
+    let calls = 0;
+    await kit.consume(q.name, { guard: inbox() }, async (m, { tx }) => {
+      const lock = (id: number) => tx.query(`SELECT 1 FROM ${table} WHERE id = ? FOR UPDATE`, [id]);
+      await lock(m.body.row);
+      if (++calls === 2) bothLocked.open();
+      await bothLocked.opened;
+      await then(q, m, tx, () => lock(1 - m.body.row));
+    });
+    await q.send(...["a", "b"].map((messageId, row) => ({ messageId, body: { row, items: [messageId] } })));
+    expect([await kit.settled(2), calls]).toEqual([["processed", "processed"], 3]);
+    return q.effects();
+  }
+
+  test("commits no statement that was waiting behind a deadlock", async () => {
+    const effects = await deadlock("together", (q, m, tx, cross) => Promise.all([cross(), q.effect(tx, m.messageId)]));
+    expect(effects).toEqual(["a", "b"]);
+  });
+
+  test("gives a handler that runs again the body as it was sent", async () => {
+    const effects = await deadlock("consumed", async (q, m, tx, cross) => {
+      while (m.body.items.length > 0) await q.effect(tx, m.body.items.pop());
+      await cross();
+    });
+    expect(effects).toEqual(["a", "b"]);
+  });
+
+  test("runs statements that were started together with the values that each was given", async () => {
+    const q = await line();
+    const kit = await q.kit();
+    await kit.consume(q.name, { guard: inbox() }, (_, { tx }) => {
+      const row = { queue: q.name, id: "" };
+      for (row.id of ids(3)) void tx.query("INSERT INTO effects SET ?", [row]);
+    });
+    await q.send({ messageId: "a" });
+    expect([await kit.settled(1), await q.effects()]).toEqual([["processed"], ids(3)]);
+  });
+
+  test("does not commit half the work of a handler that returned too soon", async () => {
+    const q = await line();
+    const kit = await q.kit();
+    await kit.consume(q.name, { guard: inbox() }, (_, { tx }) => {
+      q.effect(tx, "debit")
+        .then(() => q.effect(tx, "credit"))
+        .catch(() => {});
+    });
+    await q.send({ messageId: "a" });
+    expect([await kit.settled(1), await q.effects()]).toEqual([["parked:handler-error"], []]);
+  });
+
   test("retries a lock timeout at no charge", async () => {
     const q = await line();
     await rows("CREATE TABLE contended (id INT PRIMARY KEY) SELECT 1 AS id");
@@ -196,6 +251,17 @@ describe("the unique column", () => {
     expect([(await kit.settled(2)).sort(), states]).toEqual([["duplicate:unique-column", "processed"], ["new"]]);
   });
 
+  test("does not take a new row for a finished one when the column has a default", async () => {
+    const q = await line({ retry: ["50ms"] });
+    await rows("CREATE TABLE stamped (id CHAR(9) UNIQUE, done DATETIME DEFAULT CURRENT_TIMESTAMP)");
+    const kit = await q.kit();
+    const guard = uniqueColumn({ table: "stamped", column: "id", finishedColumn: "done" });
+    await kit.consume(q.name, { guard }, (m, { tx }) => q.effect(tx, m.messageId));
+    await q.send({ messageId: "a" });
+    await expect.poll(() => kit.labels().join()).toMatch(/processed|duplicate/);
+    expect([kit.labels(), await q.effects()]).toEqual([["processed"], ["a"]]);
+  });
+
   test("parks a key that the column's collation would merge with another", async () => {
     const q = await line();
     const kit = await q.kit();
@@ -204,6 +270,20 @@ describe("the unique column", () => {
     expect(await kit.settled(2)).toEqual(["processed", "parked:conflict"]);
     expect((await take(q.parked))[0]!.properties.headers!["x-oncemq-error"]).toContain("binary collation");
   });
+});
+
+test.each([
+  ["uniqueColumn", (table: string) => uniqueColumn({ table, column: "id", finishedColumn: "done" })],
+  ["versioned", (table: string) => versioned({ table, id: (m) => m.messageId, version: () => 1, create: () => ({}) })],
+])("%s() parks a key that its column would store as another, and lets that other run", async (name, guard) => {
+  const q = await line();
+  await rows(`CREATE TABLE altered_${name} (id INT PRIMARY KEY, version INT, done DATETIME)`);
+  const kit = await q.kit();
+  await kit.consume(q.name, { guard: guard(`altered_${name}`), concurrency: 1 }, (m, { tx }) =>
+    q.effect(tx, m.messageId),
+  );
+  await q.send(...withIds("007", "7"));
+  expect([(await kit.settled(2)).sort(), await q.effects()]).toEqual([["parked:conflict", "processed"], ["7"]]);
 });
 
 describe("versions", () => {

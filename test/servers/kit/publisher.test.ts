@@ -1,6 +1,7 @@
 import { version } from "uuid";
 import { describe, expect, test } from "vitest";
 import { PublishError } from "../../../consumer-kit/index.ts";
+import { compile } from "../../../topology/index.ts";
 import { sharedBroker, uniqueName } from "../../support/servers.ts";
 import { BASIC_ACK, onFirst, relay } from "./support/proxy.ts";
 import { ids, openStack, tally } from "./support/stack.ts";
@@ -157,6 +158,23 @@ for (const [title, on] of [
       expect([await publish(byExchange.name), await publish(byExchange.name)]).toEqual(["stored", "stored"]);
     });
 
+    test("a message with a new id is no duplicate when its dedup exchange has lost its binding", async () => {
+      const q = await line({}, WINDOW);
+      const kit = await q.kit();
+      const [inner] = compile(q.topology).bindings.filter(({ source }) => source === q.name);
+      await withChannel((channel) => channel.unbindExchange(inner!.destination, q.name, inner!.routing_key));
+      expect(await outcome(kit.publish(q.name, "go", {}))).toBe("unroutable");
+    });
+
+    test("a message with a new id is no duplicate when its queue has a limit that the manifest lacks", async () => {
+      const q = await line({ dedupe: true, maxLength: 1 });
+      const manifest = JSON.parse(Buffer.from(q.env.ONCEMQ_TOPOLOGY!, "base64url").toString());
+      manifest.queues[q.name].bounded = false;
+      const kit = await q.kit({ manifest });
+      const publish = () => outcome(kit.publish(q.name, "go", {}));
+      expect([await publish(), await publish()]).toEqual(["stored", "refused"]);
+    });
+
     test("a queue that was deleted behind a dedup exchange makes no duplicates", async () => {
       const q = await line({}, WINDOW);
       const kit = await q.kit();
@@ -199,6 +217,25 @@ test("a queue that does not answer whether it is up is asked again, and holds no
   const queueDeclareOk = onFirst(Buffer.from([0, 50, 0, 11]), "drop");
   wire.toClient = queueDeclareOk;
   expect([await publish(), queueDeclareOk.fired]).toEqual(["duplicate", true]);
+});
+
+test("a channel that closes before the kit can listen to it is replaced", async () => {
+  const q = await stack.line({ dedupe: true });
+  const firstClosed = (method: "createChannel" | "createConfirmChannel") => {
+    let calls = 0;
+    return async () => {
+      const channel = await stack.amqp[method]();
+      if (++calls === 1) await channel.close();
+      return channel;
+    };
+  };
+  const amqp = {
+    createChannel: firstClosed("createChannel"),
+    createConfirmChannel: firstClosed("createConfirmChannel"),
+  };
+  const kit = await q.kit({ amqp: amqp as never });
+  const publish = () => outcome(kit.publish(q.name, "go", {}, { messageId: "a" }));
+  expect([await publish(), await publish()]).toEqual(["stored", "duplicate"]);
 });
 
 test("a missing exchange fails its own publishes and no others", async () => {
