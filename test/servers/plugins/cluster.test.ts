@@ -1,3 +1,4 @@
+import { readFileSync } from "node:fs";
 import { afterAll, beforeAll, describe, expect, test } from "vitest";
 import { privateBroker, runningPid, signal, start, startAll, stop, uniqueName } from "../../support/servers.ts";
 import { type Client, connect, DEDUP } from "./client.ts";
@@ -143,13 +144,17 @@ describe.each(["khepri", "mnesia"] as const)("three nodes with the bundled plugi
   test("go on while a node is frozen, and route every first copy", async ({ onTestFinished }) => {
     const [first, second] = [await through(0), await through(1)];
     expect(await cached(node(2))).not.toEqual([]);
+    expect(await emitAll(await through(2), "unanswered")).toEqual({ ack: ALL });
     await first.channel.purgeQueue("sink");
     const pid = runningPid(node(2).dir)!;
     onTestFinished(() => signal(pid, "SIGCONT"));
     signal(pid, "SIGSTOP");
+    await expect.poll(() => readFileSync(`/proc/${pid}/status`, "utf8")).toContain("(stopped)");
+    // Sent again at once, before any heartbeat has been missed.
+    expect(await emitAll(first, "unanswered")).toEqual({ ack: ALL });
     // Were each to wait for the frozen node, these would outlast the test.
     expect(await tally(range(1000).map((key) => first.emit(EXCHANGES[key % ALL]!, key)))).toEqual({ ack: 1000 });
-    expect(await first.count("sink")).toBe(1000);
+    expect(await first.count("sink")).toBe(1000 + ALL);
     await expectFilteringSoon([first, second]);
 
     signal(pid, "SIGCONT");
