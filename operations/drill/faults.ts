@@ -34,6 +34,7 @@ export const HEARTBEAT_SECONDS = 4;
 /** Longer than three heartbeats, and than the Redis guard's lease. */
 const FREEZE_MS = 14_000;
 const SURGE = 50;
+const BUILD_UP_MS = 1000;
 const BROKER_ROLES = [
   ["dedup-queue", "the dedup queue's node"],
   ["dedup-exchange", "the quorum queue's leader"],
@@ -83,6 +84,10 @@ export const FAULTS: Record<FaultKind, (scene: Scene, turn: number) => Promise<B
   async "kill-broker-node"(scene, turn) {
     const [route, role] = inTurn(BROKER_ROLES, turn);
     const node = await scene.servers.nodeOf(scene.vhost, ROUTES[route].queue);
+    // Consumers that keep up leave no confirmed message in the queue, and so none for the broker to lose.
+    for (const consumer of scene.consumers) consumer.send({ is: "stall", ms: 2 * BUILD_UP_MS });
+    scene.traffic.surge(SURGE);
+    await sleep(BUILD_UP_MS, 0, { signal: scene.signal });
     const blow = await end(scene, node, "SIGKILL", () => scene.servers.restoreBroker(node));
     return { ...blow, target: `${node.name}, ${role}` };
   },

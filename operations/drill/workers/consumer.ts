@@ -12,7 +12,7 @@ import {
 import { writeEntries } from "../ledger.ts";
 import type { GuardName } from "../options.ts";
 import { ROUTES, type Transfer } from "../workload.ts";
-import { openKit, reach, report, serve } from "./inside.ts";
+import { openKit, reach, report, serve, stall } from "./inside.ts";
 import { setnx } from "./setnx.ts";
 
 type Context = { tx?: Transaction };
@@ -27,6 +27,7 @@ const pool = createPool({ uri: process.env.MYSQL_URL });
 async function handle(messages: Message<Transfer>[], { tx }: Context): Promise<void> {
   if (messages.some(({ body, attempt }) => body.failsOnce && attempt === 1)) throw new Error("Failing on purpose");
   const transfers = messages.map(({ body }) => body);
+  await stall;
   reach("before the write");
   await (tx ? writeEntries(tx, transfers) : writeAlone(transfers));
   reach("after the write");

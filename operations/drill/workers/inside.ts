@@ -3,6 +3,7 @@ import { subscribe } from "node:diagnostics_channel";
 import { writeFileSync } from "node:fs";
 import type { Socket } from "node:net";
 import { createInterface } from "node:readline";
+import { setTimeout as sleep } from "node:timers/promises";
 import { connect, type Kit } from "../../../consumer-kit/index.ts";
 import { retry } from "../../../infra/wait.ts";
 import { type Moment, type News, type Order, REPORT_FD, type Send, type Strike } from "./protocol.ts";
@@ -15,6 +16,8 @@ subscribe("net.client.socket", (message) => {
 
 let unsent: News[] = [];
 let armed: Strike | undefined;
+/** What a handler waits for before it starts. */
+export let stall = Promise.resolve();
 
 export function report(news: News): void {
   if (unsent.push(news) === 1) setImmediate(flush);
@@ -50,6 +53,7 @@ export async function serve(kit: Kit, publish?: (sends: Send[]) => void): Promis
   for await (const line of createInterface({ input: process.stdin })) {
     const order = JSON.parse(line) as Order;
     if (order.is === "strike") armed = order;
+    else if (order.is === "stall") stall = sleep(order.ms);
     else publish?.(order.sends);
   }
   await kit.close({ timeoutMs: 5000 });

@@ -21,7 +21,7 @@ export interface Send {
   resend: boolean;
 }
 
-export type Order = Strike | { is: "send"; sends: Send[] };
+export type Order = Strike | { is: "send"; sends: Send[] } | { is: "stall"; ms: number };
 
 export type News =
   | { is: "ready" }
