@@ -18,12 +18,12 @@ export interface Plan {
 export interface Context {
   passwords: Passwords;
   /** Declares the topology on this broker. */
-  declare(
+  declare: (
     connection: BrokerConnection,
     opts?: pulumi.ComponentResourceOptions & { keepVhost?: boolean },
-  ): pulumi.Resource;
+  ) => pulumi.Resource;
   /** The environment of one app, or the administrator's, on these servers. */
-  environmentOf(servers: pulumi.Input<Servers>, app?: string): pulumi.Output<Record<string, string>>;
+  environmentOf: (servers: pulumi.Input<Servers>, app?: string) => pulumi.Output<Record<string, string>>;
 }
 
 export interface Deployment {
