@@ -170,7 +170,11 @@ describe.each(["khepri", "mnesia"] as const)("three nodes with the bundled plugi
 
     for (const name of EXCHANGES) await first.channel.deleteExchange(name);
     await declare(first);
-    await rabbitmqctl(node(2), "eval", `${HEAL}, ok = rabbit_khepri:fence(60000).`);
+    // Khepri applies changes in order, so a node that has this one has caught up.
+    const marker = await first.exchange();
+    await rabbitmqctl(node(2), "eval", `${HEAL}.`);
+    const seesMarker = async () => (await third.open()).checkExchange(marker).then(Boolean, () => false);
+    await expect.poll(seesMarker, { interval: 250 }).toBe(true);
     await bound([first, second, third]);
     expect(await emitAll(third, "old")).toEqual({ ack: ALL });
     await expectFilteringSoon([first, second, third]);
