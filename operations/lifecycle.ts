@@ -15,6 +15,8 @@ const UNATTENDED = ["--yes", "--suppress-outputs", "--suppress-permalink=true"];
  * anything. On a local stack it is quiet, and the update is left out when it would change nothing.
  */
 export async function up(stack: Stack, { refresh = false } = {}): Promise<void> {
+  // A refresh comes before the program runs, and needs a broker to read from.
+  if (refresh && stack.target === "local" && localServers(stack.name).some(({ pid }) => !pid)) await up(stack);
   await stack.pulumi(["stack", "select", "--create"]);
   const flags = refresh ? ["--refresh"] : [];
   progress(`Previewing stack "${stack.name}" under the policy pack`);

@@ -76,7 +76,8 @@ describe("two projects side by side, with one server of each kind", { timeout: 4
     expect(failed.all).toMatch(/mysql did not start[^]*server\.log[^]*Address already in use/);
     expect(failed.exitCode).not.toBe(0);
 
-    await first.ok("up");
+    await stop({ dir: observe.serverDir(first, "rabbitmq/rabbitmq-1") }, "SIGKILL");
+    await first.ok("up", "--refresh");
     expect(await observe.storedData(env, "payments")).toEqual(observe.ALL_KEPT);
   });
 
