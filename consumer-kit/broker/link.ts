@@ -1,4 +1,5 @@
 import { unescape } from "node:querystring";
+import type { Writable } from "node:stream";
 import amqplib, { type ChannelModel, type Options } from "amqplib";
 import { describe } from "../errors.ts";
 import type { Reporter } from "../events.ts";
@@ -60,7 +61,10 @@ export async function openLink(nodes: Options.Connect[], tls: Tls, purpose: stri
     if (started) reporter.problem(what, cause);
   };
   model.on("reconnect-scheduled", () => Object.assign(target, nodes[++index % nodes.length]));
-  model.on("connect", () => (up = started = true));
+  model.on("connect", ({ connection }) => {
+    up = started = true;
+    gatherWrites((connection as unknown as { stream: Writable }).stream);
+  });
   model.on("unblocked", () => (up = true));
   model.on("blocked", down("RabbitMQ is blocking publishers"));
   model.on("disconnect", down(`The ${purpose}'s connection to RabbitMQ was lost`));
@@ -83,6 +87,18 @@ export async function openLink(nodes: Options.Connect[], tls: Tls, purpose: stri
       await endsWithin(CLOSE_TIMEOUT_MS, model.close());
       sockets.abort(); // A frozen or blocking broker never closes its end, which would keep the process alive.
     },
+  };
+}
+
+/** amqplib makes a system call for each message. This makes one for all that it writes in one go, and adds no wait. */
+function gatherWrites(socket: Writable): void {
+  const write = socket.write.bind(socket);
+  socket.write = (chunk: Buffer): boolean => {
+    if (socket.writableCorked === 0) {
+      socket.cork();
+      process.nextTick(() => socket.uncork());
+    }
+    return write(chunk);
   };
 }
 

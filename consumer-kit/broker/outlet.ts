@@ -115,7 +115,7 @@ export class Outlet {
   #write(open: Open, send: Send): void {
     const { exchange, routingKey, content, options } = send.message;
     try {
-      open.channel.publish(exchange, routingKey, content, options, (error) => {
+      open.channel.publish(exchange, routingKey, content, withReusedHeaders(options), (error) => {
         open.unconfirmed.delete(send);
         send.answer(error ? (open.ended ?? NACKED) : send.returned ? RETURNED : ACKED);
         if (this.#waiting.size > 0) this.#writeWaiting();
@@ -140,6 +140,16 @@ export class Outlet {
     for (const send of this.#waiting.values()) send.answer({ kind: "lost", error });
     this.#waiting.clear();
   }
+}
+
+const keyAlone: Record<string, unknown> = {};
+
+/** amqplib makes the headers a prototype, which is slow for an object that is new to V8. It encodes them at once. */
+function withReusedHeaders(options: Outgoing["options"]): Outgoing["options"] {
+  const key = options.headers?.[BROKER_KEY_HEADER];
+  if (key === undefined || Object.keys(options.headers ?? {}).length > 1) return options;
+  keyAlone[BROKER_KEY_HEADER] = key;
+  return { ...options, headers: keyAlone };
 }
 
 function looksLike({ exchange, routingKey, content, options }: Outgoing, returned: Message): boolean {

@@ -4,36 +4,59 @@ import type { Redis } from "../peers.ts";
 import { FENCE_KEY } from "../records.ts";
 
 /**
- * Runs many operations in one call. ARGV holds the lease, the retention, and for each key a letter, an owner's token
- * and, after a space, a payload's hash. Every expiry is relative, so only Redis's clock matters.
+ * Runs many operations in one call. ARGV holds the lease, the retention, a letter for each key, and for each key its
+ * owner's claim, followed by a space and a payload's hash where the letter is "h". Every expiry is relative, so only
+ * Redis's clock matters.
  */
 const SCRIPT = `
-local lease, retention, replies = ARGV[1], ARGV[2], {}
+local lease, retention, letters, replies = ARGV[1], ARGV[2], ARGV[3], {}
+-- One read for all. Then written[key] is what this call has made of the key, and lives[key] how long that lasts.
+local stored, written, lives = redis.call('MGET', unpack(KEYS)), {}, {}
 for i = 2, #KEYS do
-  local key, op, token, hash = KEYS[i], string.match(ARGV[i + 1], '^(.)(%S+) ?(.*)$')
-  local mine, reply = 'p:' .. token, 0
+  local key, op, mine, done = KEYS[i], string.sub(letters, i - 1, i - 1), ARGV[i + 2], 'c:'
+  local found = written[key]
+  if found == nil then found = stored[i] end
+  if op == 'h' then
+    local claim, hash = string.match(mine, '^(%S+) (.*)$')
+    op, mine, done = 'd', claim, done .. hash
+  end
+  local reply = found == mine and 1 or 0
   if op == 'c' or op == 'l' then
+    if not found then written[key], lives[key] = mine, lease end
     -- A client may resend a call whose reply was lost, and then finds its own claim.
-    local found = redis.call('SET', key, mine, 'NX', 'PX', lease) and mine or redis.call('GET', key)
-    reply = found == mine and 1 or found
+    reply = (not found or found == mine) and 1 or found
     if op == 'l' and reply == 1 then
       -- The clock keeps fencing numbers rising when a flush or a failover loses the counter.
       local now = redis.call('TIME')
       reply = math.max(now[1] * 1000000 + now[2], (redis.call('GET', KEYS[1]) or 0) + 1)
       redis.call('SET', KEYS[1], string.format('%.0f', reply))
     end
-  else
-    local found = redis.call('GET', key)
-    if found == mine then reply = 1 end
-    if op == 'd' then
-      -- With no successor the effect is still worth recording. Writing a record again lets WAIT vouch for it.
-      local done = 'c:' .. hash
-      if found == mine or not found or found == done then redis.call('SET', key, done, 'PX', retention) end
-    elseif found == mine then
-      if op == 'e' then redis.call('PEXPIRE', key, lease) else redis.call('DEL', key) end
-    end
+  elseif op == 'd' then
+    -- With no successor the effect is still worth recording. Writing a record again lets WAIT vouch for it.
+    if found == mine or not found or found == done then written[key], lives[key] = done, retention end
+  elseif found == mine then
+    -- PEXPIRE, unlike SET, works when Redis is full.
+    if op == 'e' then redis.call('PEXPIRE', key, lease) else written[key] = false end
   end
   replies[i - 1] = reply
+end
+
+local groups = {}
+for key, value in pairs(written) do
+  if value then
+    local group = groups[lives[key]] or {}
+    groups[lives[key]], group[#group + 1], group[#group + 2] = group, key, value
+  else
+    redis.call('DEL', key)
+  end
+end
+for ms, group in pairs(groups) do
+  local count = #group
+  group[count + 1], group[count + 2] = 'PX', ms
+  -- MSETEX, from Redis 8.4 on, costs the primary and its replicas far less than a SET a key.
+  if redis.pcall('MSETEX', count / 2, unpack(group)) ~= 1 then
+    for i = 1, count, 2 do redis.call('SET', group[i], group[i + 1], 'PX', ms) end
+  end
 end
 return replies`;
 const SCRIPT_SHA = hash("sha1", SCRIPT);
@@ -54,6 +77,7 @@ export interface ScriptSettings {
 
 interface Operation {
   key: string;
+  letter: string;
   argument: string;
   needsReplicas: boolean;
   resolve: (reply: Reply) => void;
@@ -74,9 +98,10 @@ export class RedisScript {
 
   run(name: keyof typeof LETTERS, key: string, token: string, payloadHash?: string): Promise<Reply> {
     return new Promise((resolve, reject) => {
-      const argument = payloadHash ? `${LETTERS[name]}${token} ${payloadHash}` : LETTERS[name] + token;
+      const letter = payloadHash ? "h" : LETTERS[name];
+      const argument = payloadHash ? `p:${token} ${payloadHash}` : `p:${token}`;
       const needsReplicas = name !== "renew" && name !== "release";
-      const count = this.#gathered.push({ key, argument, needsReplicas, resolve, reject });
+      const count = this.#gathered.push({ key, letter, argument, needsReplicas, resolve, reject });
       if (count === 1) setImmediate(this.#flush);
       else if (count === MAX_OPERATIONS) this.#flush();
     });
@@ -134,7 +159,7 @@ export class RedisScript {
     const { leaseMs, retentionMs, timeoutMs, replicas } = this.#settings;
     const args = [FENCE_KEY];
     for (const { key } of operations) args.push(key);
-    args.push(String(leaseMs), String(retentionMs));
+    args.push(String(leaseMs), String(retentionMs), operations.map(({ letter }) => letter).join(""));
     for (const { argument } of operations) args.push(argument);
 
     // WAIT speaks for the writes of its own connection, so it is sent with the script and not after its reply.
