@@ -1,14 +1,18 @@
 import { existsSync } from "node:fs";
 
-let typescript;
+let fromSource;
 
 /**
- * Imports one of oncemq's modules, such as "cli/main": from its TypeScript source in a checkout, so that nothing
- * has to be built first, and from dist/ in an installed package. Every process that oncemq starts enters here.
+ * Imports one of oncemq's modules, such as "cli/main": from dist/, or from its TypeScript source in a checkout that
+ * has changed since it was compiled. Every process that oncemq starts enters here.
  */
 export async function load(name) {
-  const source = new URL(`${name}.ts`, import.meta.url);
-  if (!existsSync(source)) return import(`./dist/${name}.js`);
-  await (typescript ??= import("tsx/esm/api").then(({ register }) => register()));
-  return import(source.href);
+  return import((await (fromSource ??= prepare())) ? `./${name}.ts` : `./dist/${name}.js`);
+}
+
+async function prepare() {
+  const checkout = new URL("compile.js", import.meta.url);
+  if (!existsSync(checkout) || (await import(checkout.href)).isCompiled()) return false;
+  (await import("tsx/esm/api")).register();
+  return true;
 }

@@ -23,6 +23,7 @@ export default defineConfig({
     projects: [
       { extends: true, test: { name: "unit", include: ["test/unit/**/*.test.ts"], testTimeout: 60_000 } },
       { extends: true, test: { name: "servers", include: ["test/servers/**/*.test.ts"], ...onServers } },
+      { extends: true, test: { name: "lifecycle", include: ["test/lifecycle/**/*.test.ts"], ...onServers } },
       { extends: true, test: { name: "drill", include: ["test/drill/**/*.test.ts"], ...onServers, ...slow } },
       { extends: true, test: { name: "package", include: ["test/package/**/*.test.ts"], ...slow } },
       { extends: true, test: { name: "kubernetes", include: ["test/kubernetes/**/*.test.ts"], ...slow } },

@@ -4,13 +4,14 @@ import { join } from "node:path";
 import { LanguageRuntimeService } from "@pulumi/pulumi/proto/language_grpc_pb.js";
 import language, { type RunRequest, type RunResponse } from "@pulumi/pulumi/proto/language_pb.js";
 import plugin from "@pulumi/pulumi/proto/plugin_pb.js";
-import { execa, parseCommandString } from "execa";
 import { serve } from "./serve.ts";
 
 /** The runner's exit code when it has already shown the user what went wrong. */
 const ALREADY_REPORTED = 32;
 
 async function run(request: RunRequest): Promise<RunResponse> {
+  // Loaded late, because the engine waits for two of these hosts to start and runs the program in one.
+  const { execa, parseCommandString } = await import("execa");
   const info = request.getInfo();
   if (!info) throw new Error("The engine did not say which program to run.");
   const options = (info.getOptions()?.toJavaScript() ?? {}) as {

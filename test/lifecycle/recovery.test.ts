@@ -3,9 +3,9 @@ import { once } from "node:events";
 import { writeFileSync } from "node:fs";
 import { createServer } from "node:net";
 import { afterAll, beforeAll, describe, expect, it, onTestFinished } from "vitest";
-import { ONE_OF_EACH, project, type Project, stockPulumi } from "../../support/project.ts";
-import { runningPid, stop } from "../../support/servers.ts";
-import * as observe from "./observe.ts";
+import { ONE_OF_EACH, project, type Project, stockPulumi } from "../support/project.ts";
+import { runningPid, stop } from "../support/servers.ts";
+import * as observe from "../servers/stack/observe.ts";
 
 const topology = {
   vhost: "a shop/ü",

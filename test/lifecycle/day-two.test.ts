@@ -4,9 +4,9 @@ import { hostname } from "node:os";
 import { join } from "node:path";
 import { execa } from "execa";
 import { afterAll, beforeAll, describe, expect, it } from "vitest";
-import { api } from "../../../infra/management.ts";
-import { project, stockPulumi } from "../../support/project.ts";
-import { ids, idsOf, openVhost, traffic, type Vhost } from "./support.ts";
+import { api } from "../../infra/management.ts";
+import { project, stockPulumi } from "../support/project.ts";
+import { ids, idsOf, openVhost, traffic, type Vhost } from "../servers/operations/support.ts";
 
 const shop = ({
   payments = {},
