@@ -1,9 +1,9 @@
 import { setImmediate, setTimeout as sleep } from "node:timers/promises";
-import { describe, StoreError, UnusableError } from "../errors.ts";
+import { describe, StoreError, toError, UnusableError } from "../errors.ts";
 import type { GuardHost, Job } from "../guards/guard.ts";
 import { whole } from "../limits.ts";
 import type { Pool, PoolConnection } from "../peers.ts";
-import { backoffMs, endsWithin } from "../timing.ts";
+import { backoffMs } from "../timing.ts";
 import { MISCONFIGURED } from "./clients.ts";
 
 /** The handler's side of the transaction. The kit commits it, and it refuses statements once the handler has ended. */
@@ -40,6 +40,10 @@ function isOutage(error: unknown): boolean {
   return fatal === true || code === "PROTOCOL_SEQUENCE_TIMEOUT" || OUTAGES.has(errnoOf(error));
 }
 
+const ROWS = { rowsAsArray: true, supportBigNumbers: true };
+
+type CallbackStatement = (statement: object | string, done: (error: Error | null, result: unknown) => void) => void;
+
 /** One open transaction, as a guard sees it. */
 export class Session {
   readonly #connection: PoolConnection;
@@ -56,19 +60,27 @@ export class Session {
   }
 
   /** Runs a statement of the kit's. Values go as parameters, so the server's quoting mode does not matter. */
-  async run<Result>(sql: string, values?: unknown[]): Promise<Result> {
-    const statement = { sql, rowsAsArray: true, supportBigNumbers: true };
-    try {
-      const answer = values ? this.#connection.execute({ ...statement, values }) : this.#connection.query(statement);
+  run<Result>(sql: string, values?: unknown[]): Promise<Result> {
+    // The promise wrapper would capture a stack for each statement, which takes a tenth of a message's time.
+    const core = this.#connection.connection as unknown as Record<keyof Transaction, CallbackStatement>;
+    return new Promise((resolve, reject) => {
+      const done = (error: Error | null, result?: unknown): void => {
+        clearTimeout(timer);
+        if (!error) return resolve(result as Result);
+        if (isContention(error) || isOutage(error)) this.spoiled ??= error;
+        reject(error);
+      };
       // mysql2's own timer outlives a connection that breaks, and would keep the process alive after `close()`.
-      if (!(await endsWithin(this.#timeoutMs, answer))) {
-        throw Object.assign(new Error(`no answer in ${this.#timeoutMs} ms`), { code: "PROTOCOL_SEQUENCE_TIMEOUT" });
+      const timer = setTimeout(() => {
+        done(Object.assign(new Error(`no answer in ${this.#timeoutMs} ms`), { code: "PROTOCOL_SEQUENCE_TIMEOUT" }));
+      }, this.#timeoutMs);
+      try {
+        if (values) core.execute({ sql, values, ...ROWS }, done);
+        else core.query(sql.startsWith("SELECT") ? { sql, ...ROWS } : sql, done);
+      } catch (error) {
+        done(toError(error));
       }
-      return (await answer)[0] as Result;
-    } catch (error) {
-      if (isContention(error) || isOutage(error)) this.spoiled ??= error;
-      throw error;
-    }
+    });
   }
 
   /** Inserts a row, and refuses a key that its column turns into another, as an integer column does with "007". */
