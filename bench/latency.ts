@@ -2,7 +2,7 @@
 import { setInterval } from "node:timers/promises";
 import { consumers, type Start } from "./consumers.ts";
 import { assertCount, interleave, percentile } from "./rounds.ts";
-import { newIds, publishers } from "./throughput.ts";
+import { newIds, type Publish, publishers } from "./throughput.ts";
 import { fill, QUEUE, type Workbench } from "./workbench.ts";
 
 const MESSAGES_A_ROUND = 150;
@@ -30,7 +30,7 @@ async function delivery(bench: Workbench, start: Start): Promise<number[]> {
 }
 
 /** From the publish to its confirm. */
-async function confirm(bench: Workbench, publish: (typeof publishers)["kit"]): Promise<number[]> {
+async function confirm(bench: Workbench, publish: Publish): Promise<number[]> {
   const delays: number[] = [];
   await paced(async (id) => {
     const started = performance.now();

@@ -22,8 +22,7 @@ async function plugin(duplicates: boolean): Promise<Record<string, Comparison>> 
 }
 
 const SUITES = {
-  kit: () =>
-    withWorkbench(async (bench) => ({ ...(await consuming(bench, false)), publishVsBare: await publishing(bench) })),
+  kit: () => withWorkbench(async (bench) => ({ ...(await consuming(bench, false)), ...(await publishing(bench)) })),
   plugin: () => plugin(false),
   duplicates: async () => ({ ...(await withWorkbench((bench) => consuming(bench, true))), ...(await plugin(true)) }),
   latency: () => withWorkbench(latency),

@@ -4,6 +4,7 @@ import amqp, { type ConfirmChannel } from "amqplib";
 import { api, Management } from "../infra/management.ts";
 import { DEDUPLICATION } from "../topology/broker-objects.ts";
 import { type Comparison, comparison, type Contender, interleave } from "./rounds.ts";
+import { type Sample, sample } from "./sample.ts";
 
 export interface Broker {
   /** One a node, as an administrator. Their vhost is ignored. */
@@ -112,15 +113,15 @@ function fresh(channels: Channels, declare: (channel: ConfirmChannel) => Promise
     const target = await declare(channels[0]);
     // Binding again returns only when that node knows the binding too.
     if (target.exchange) for (const channel of channels) await channel.bindQueue(target.queue, target.exchange, "");
-    const perSecond = await timePublishing(channels, target, load);
+    const result = await timePublishing(channels, target, load);
     if (target.exchange) await channels[0].deleteExchange(target.exchange);
     await channels[0].deleteQueue(target.queue);
-    return perSecond;
+    return result;
   };
 }
 
-/** Messages a second. Throws unless the queue has gained exactly what it should. */
-async function timePublishing(channels: Channels, target: Target, load: Load): Promise<number> {
+/** Throws unless the queue has gained exactly what it should. */
+async function timePublishing(channels: Channels, target: Target, load: Load): Promise<Sample> {
   const { messages = 30_000, duplicates = false } = load;
   const stored = async (): Promise<number> => (await channels[0].checkQueue(target.queue)).messageCount;
   const before = await stored();
@@ -136,14 +137,14 @@ async function timePublishing(channels: Channels, target: Target, load: Load): P
       await new Promise((answered) => channel.publish(target.exchange, target.queue, BODY, options, answered));
     }
   };
-  const started = performance.now();
-  await Promise.all(channels.flatMap((channel) => Array.from({ length: UNCONFIRMED }, () => lane(channel))));
-  const seconds = (performance.now() - started) / 1000;
+  const result = await sample(messages, () =>
+    Promise.all(channels.flatMap((channel) => Array.from({ length: UNCONFIRMED }, () => lane(channel)))),
+  );
 
   const expected = duplicates && target.deduplicates ? Math.ceil(messages / 2) : messages;
   const gained = (await stored()) - before;
   if (gained !== expected) throw new Error(`The queue gained ${gained} messages, and should have gained ${expected}.`);
-  return messages / seconds;
+  return result;
 }
 
 async function compare(dedup: Contender, plain: Contender): Promise<Comparison> {

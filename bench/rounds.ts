@@ -1,16 +1,19 @@
-/** Does a fixed amount of work, checks that it was all done, and gives its messages a second. */
-export type Contender = () => Promise<number>;
+import { PROGRAMS, type Sample } from "./sample.ts";
+
+/** Does a fixed amount of work, and checks that it was all done. */
+export type Contender = () => Promise<Sample>;
 
 export interface Comparison {
   /** The median of `ratios`. */
   ratio: number;
   /** One a round. */
   ratios: number[];
-  oursPerSecond: number;
-  theirsPerSecond: number;
+  /** The median of each field. */
+  ours: Sample;
+  theirs: Sample;
 }
 
-const ROUNDS = 5;
+const ROUNDS = 9;
 
 /** Runs every contender once a round, after a round that warms up. Each round starts with another one. */
 export async function interleave<Name extends string, Result>(
@@ -27,30 +30,18 @@ export async function interleave<Name extends string, Result>(
   return rounds.slice(1);
 }
 
-export function comparison<Name extends string>(rounds: Record<Name, number>[], ours: Name, theirs: Name): Comparison {
-  const ratios = rounds.map((round) => round[ours] / round[theirs]);
-  return {
-    ratio: percentile(ratios, 50),
-    ratios,
-    oursPerSecond: percentile(
-      rounds.map((round) => round[ours]),
-      50,
-    ),
-    theirsPerSecond: percentile(
-      rounds.map((round) => round[theirs]),
-      50,
-    ),
+export function comparison<Name extends string>(rounds: Record<Name, Sample>[], ours: Name, theirs: Name): Comparison {
+  const ratios = rounds.map((round) => round[ours].perSecond / round[theirs].perSecond);
+  const medians = (name: Name): Sample => {
+    const of = (field: keyof Sample): number[] => rounds.map((round) => round[name][field]);
+    const fields = ["perSecond", ...PROGRAMS] as const;
+    return Object.fromEntries(fields.map((field) => [field, percentile(of(field), 50)])) as Sample;
   };
+  return { ratio: percentile(ratios, 50), ratios, ours: medians(ours), theirs: medians(theirs) };
 }
 
 export function percentile(values: number[], rank: number): number {
   return values.toSorted((a, b) => a - b)[Math.ceil((values.length * rank) / 100) - 1] ?? NaN;
-}
-
-export async function seconds(work: () => Promise<unknown>): Promise<number> {
-  const started = performance.now();
-  await work();
-  return (performance.now() - started) / 1000;
 }
 
 export function assertCount(what: string, found: number, expected: number): void {

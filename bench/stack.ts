@@ -1,6 +1,6 @@
 /** Seconds that `oncemq up` takes, its verification included, with the programs already installed. */
 import { project } from "../test/support/project.ts";
-import { seconds } from "./rounds.ts";
+import { seconds } from "./sample.ts";
 
 type Timing = Record<"firstSeconds" | "unchangedSeconds", number>;
 

@@ -1,8 +1,12 @@
 /** Messages a second through the kit, beside its peers. */
 import { randomUUID } from "node:crypto";
+import type { ConfirmChannel, Options } from "amqplib";
 import type { RowDataPacket } from "mysql2/promise";
+import { BROKER_KEY_HEADER } from "../consumer-kit/copies.ts";
+import { brokerKey } from "../consumer-kit/records.ts";
 import { consumers, type Start } from "./consumers.ts";
-import { assertCount, type Comparison, comparison, type Contender, interleave, seconds } from "./rounds.ts";
+import { assertCount, type Comparison, comparison, type Contender, interleave } from "./rounds.ts";
+import { type Sample, sample } from "./sample.ts";
 import { EXCHANGE, fill, payment, QUEUE, type Workbench } from "./workbench.ts";
 
 /** The kit's default. */
@@ -15,10 +19,10 @@ const halfDuplicates = (count: number): string[] =>
   Array.from({ length: count / 2000 }, () => newIds(1000)).flatMap((ids) => [...ids, ...ids]);
 
 /** Queues these messages, then times a consumer from its start to its last acknowledgement. */
-export async function drain(bench: Workbench, start: Start, ids: string[]): Promise<number> {
+export async function drain(bench: Workbench, start: Start, ids: string[]): Promise<Sample> {
   await fill(bench, ids);
   let [handled, settled] = [0, 0];
-  const elapsed = await seconds(async () => {
+  const result = await sample(ids.length, async () => {
     let finish = (): void => undefined;
     const finished = new Promise<void>((resolve) => (finish = resolve));
     const stop = await start(bench, { handled: () => handled++, settled: () => ++settled === ids.length && finish() });
@@ -27,21 +31,21 @@ export async function drain(bench: Workbench, start: Start, ids: string[]): Prom
   });
   assertCount("messages handled", handled, start === consumers.bare ? ids.length : new Set(ids).size);
   assertCount("messages left", (await bench.channel.checkQueue(QUEUE)).messageCount, 0);
-  return ids.length / elapsed;
+  return result;
 }
 
 export async function consuming(bench: Workbench, duplicates: boolean): Promise<Record<string, Comparison>> {
   const ids = duplicates ? halfDuplicates : newIds;
-  const onRedis = (start: Start) => async (): Promise<number> => {
+  const onRedis = (start: Start) => async (): Promise<Sample> => {
     await bench.redis.flushAll();
     return drain(bench, start, ids(30_000));
   };
-  const onMysql = (start: Start, messages: number) => async (): Promise<number> => {
+  const onMysql = (start: Start, messages: number) => async (): Promise<Sample> => {
     for (const table of ["ledger", "processed", "oncemq_inbox"]) await bench.pool.query("TRUNCATE ??", [table]);
-    const perSecond = await drain(bench, start, ids(messages));
+    const result = await drain(bench, start, ids(messages));
     const [[row]] = await bench.pool.query<RowDataPacket[]>("SELECT COUNT(*) AS count FROM ledger");
     assertCount("rows", Number(row?.count), duplicates ? messages / 2 : messages);
-    return perSecond;
+    return result;
   };
   const { bare, redis, powertools, handwritten, inbox, batch } = consumers;
   const first = await interleave({ bare: onRedis(bare), redis: onRedis(redis), powertools: onRedis(powertools) });
@@ -58,34 +62,44 @@ export async function consuming(bench: Workbench, duplicates: boolean): Promise<
   };
 }
 
-/** Each publishes one payment, and resolves at its confirm. */
-export const publishers = {
-  kit: ({ kit }: Workbench, id: string): Promise<unknown> => kit.publish(EXCHANGE, QUEUE, payment(id)),
-  bare: ({ channel }: Workbench, id: string): Promise<unknown> =>
-    new Promise((resolve, reject) => {
-      const body = Buffer.from(JSON.stringify(payment(id)));
-      channel.publish(EXCHANGE, QUEUE, body, { persistent: true }, (error) =>
-        error ? reject(error as Error) : resolve(id),
-      );
-    }),
-};
+function withAmqplib(channel: ConfirmChannel, id: string, options: Options.Publish): Promise<unknown> {
+  return new Promise((resolve, reject) => {
+    const body = Buffer.from(JSON.stringify(payment(id)));
+    channel.publish(EXCHANGE, QUEUE, body, options, (error) => (error ? reject(error as Error) : resolve(id)));
+  });
+}
 
-export async function publishing(bench: Workbench): Promise<Comparison> {
+/** Publishes one payment, and resolves at its confirm. */
+export type Publish = (bench: Workbench, id: string) => Promise<unknown>;
+
+export const publishers = {
+  kit: ({ kit }, id) => kit.publish(EXCHANGE, QUEUE, payment(id)),
+  bare: ({ channel }, id) => withAmqplib(channel, id, { persistent: true }),
+  /** Puts on the wire what the kit does, which shows the broker's share of the kit's cost. */
+  keyed: ({ channel }, id) =>
+    withAmqplib(channel, id, {
+      persistent: true,
+      mandatory: true,
+      messageId: id,
+      contentType: "application/json",
+      headers: { [BROKER_KEY_HEADER]: brokerKey(EXCHANGE, QUEUE, id) },
+    }),
+} satisfies Record<string, Publish>;
+
+export async function publishing(bench: Workbench): Promise<Record<string, Comparison>> {
   const contender =
-    (publish: (typeof publishers)["kit"]): Contender =>
+    (publish: Publish): Contender =>
     async () => {
       const ids = newIds(30_000);
       const next = ids.values();
       const lane = async (): Promise<void> => {
         for (const id of next) await publish(bench, id);
       };
-      const elapsed = await seconds(() => Promise.all(Array.from({ length: PUBLISH_WINDOW }, lane)));
+      const result = await sample(ids.length, () => Promise.all(Array.from({ length: PUBLISH_WINDOW }, lane)));
       assertCount("messages stored", (await bench.channel.purgeQueue(QUEUE)).messageCount, ids.length);
-      return ids.length / elapsed;
+      return result;
     };
-  return comparison(
-    await interleave({ kit: contender(publishers.kit), bare: contender(publishers.bare) }),
-    "kit",
-    "bare",
-  );
+  const { kit, bare, keyed } = publishers;
+  const rounds = await interleave({ kit: contender(kit), bare: contender(bare), keyed: contender(keyed) });
+  return { publishVsBare: comparison(rounds, "kit", "bare"), publishVsKeyed: comparison(rounds, "kit", "keyed") };
 }
