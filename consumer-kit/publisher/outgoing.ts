@@ -1,10 +1,10 @@
-import { randomUUID } from "node:crypto";
 import type { Outgoing } from "../broker/outlet.ts";
 import { BROKER_KEY_HEADER, isTransportHeader, withoutHeaders } from "../copies.ts";
 import { describe } from "../errors.ts";
 import { keyPart } from "../keys.ts";
 import { MAX_RETENTION_MS, whole } from "../limits.ts";
 import { brokerKey } from "../records.ts";
+import { uuidv7 } from "./uuidv7.ts";
 
 export interface PublishOptions {
   /** What consumers deduplicate by, unless they have a `key`. Default: a new UUIDv7. At most 255 bytes. */
@@ -79,12 +79,6 @@ export function outgoing(exchange: string, routingKey: string, body: unknown, gi
 export function withoutKey(message: Outgoing): Outgoing {
   const headers = withoutHeaders(message.options.headers, (name) => name === BROKER_KEY_HEADER);
   return { ...message, options: { ...message.options, headers } };
-}
-
-/** The time over the start of a UUIDv4, which Node draws from cached entropy. The `uuid` package asks anew for each. */
-function uuidv7(): string {
-  const time = Date.now().toString(16).padStart(12, "0");
-  return `${time.slice(0, 8)}-${time.slice(8)}-7${randomUUID().slice(15)}`;
 }
 
 function json(body: unknown): Buffer {

@@ -43,7 +43,7 @@ test("a fingerprint refuses a header that may have been rounded", () => {
 test("message ids stay unique and in order when the clock steps back", ({ onTestFinished }) => {
   onTestFinished(() => void vi.useRealTimers());
   const start = Date.now();
-  const ids = Array.from({ length: 2000 }, (_, i) => {
+  const ids = Array.from({ length: 10_000 }, (_, i) => {
     vi.setSystemTime(start - (i % 2) * 60_000);
     return outgoing("x", "k", {}, {}).messageId;
   });
