@@ -22,8 +22,10 @@ const LOCK_WAIT_TIMEOUT = 1205;
 const PACKET_TOO_LARGE = 1153;
 /** Too many connections, shutting down, read-only (three ways), killed, idle for too long, disk or table full. */
 const OUTAGES = new Set([1040, 1053, 1290, 1792, 1836, 1927, 4031, 1021, 1114]);
-/** Access denied (four ways), no such database (two ways), table or column. */
-const SETUP_ERRORS = new Set([1044, 1045, 1142, 1143, 1046, 1049, 1146, 1054]);
+/** Access denied; and "plugin is not loaded", which MySQL 8.4 answers at random to a user that does not exist. */
+const LOGIN_ERRORS = new Set([1045, 1524]);
+/** No privilege (three ways), no such database (two ways), table or column. */
+const SETUP_ERRORS = new Set([1044, 1142, 1143, 1046, 1049, 1146, 1054]);
 
 const MAX_CONTENDED_TRIES = 5;
 /** A handler whose connection breaks this often is taken to be the cause, and is charged. */
@@ -185,9 +187,10 @@ export class Transactions {
     try {
       await pool.query({ sql: check, timeout });
     } catch (cause) {
-      if (SETUP_ERRORS.has(errnoOf(cause)))
-        throw new Error(`Cannot use MySQL: ${describe(cause)}. ${remedy}`, { cause });
-      if (MISCONFIGURED.test(describe(cause))) throw new Error(`Cannot use MySQL: ${describe(cause)}`, { cause });
+      const refusal = `Cannot use MySQL: ${describe(cause)}`;
+      if (LOGIN_ERRORS.has(errnoOf(cause))) throw new Error(`${refusal}. Check the user and the password`, { cause });
+      if (SETUP_ERRORS.has(errnoOf(cause))) throw new Error(`${refusal}. ${remedy}`, { cause });
+      if (MISCONFIGURED.test(describe(cause))) throw new Error(refusal, { cause });
       host.storeError("mysql", cause);
     }
     return new Transactions(pool, timeout, layer);

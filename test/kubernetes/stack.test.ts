@@ -113,7 +113,12 @@ test("MySQL follows the topology: a later app, a new password, and an app that l
   expect(await inbox(stack.apps.billing!, "billing")).toHaveLength(1);
   await expect(inbox(stack.apps.late_comer!, "billing")).rejects.toThrow("denied");
   await expect(inbox(before.billing!, "billing")).rejects.toThrow("Access denied");
-  await expect(inbox(before.leaving!, "leaving")).rejects.toThrow("Access denied");
+  // MySQL gives a user that does not exist one of these two answers at random.
+  await expect(inbox(before.leaving!, "leaving")).rejects.toThrow(/Access denied|Plugin .* is not loaded/);
+  const [accounts] = await withMysql(stack.environment, (db) =>
+    db.query("SELECT user AS name FROM mysql.user WHERE user IN ('leaving', 'late_comer')"),
+  );
+  expect(accounts).toEqual([{ name: "late_comer" }]);
   expect(await inbox(stack.environment, "leaving")).toEqual([]);
 });
 

@@ -327,3 +327,13 @@ test("metrics count outcomes by layer, retries, parked messages, publishes and h
     ]),
   );
 });
+
+// MySQL gives each unknown name one of three authentication plugins at random, and one fails with another error.
+test("a MySQL user that does not exist is refused, and not waited for", async () => {
+  const q = await line();
+  for (let i = 0; i < 20; i++) {
+    const MYSQL_URL = Object.assign(new URL(q.env.MYSQL_URL!), { username: `nobody${i}` }).href;
+    const kit = await q.kit({ env: { ...q.env, MYSQL_URL } });
+    await expect(kit.consume(q.name, { guard: inbox() }, () => {})).rejects.toThrow("Check the user and the password");
+  }
+});
