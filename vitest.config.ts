@@ -22,6 +22,7 @@ export default defineConfig({
     maxWorkers: 2,
     projects: [
       { extends: true, test: { name: "unit", include: ["test/unit/**/*.test.ts"], testTimeout: 60_000 } },
+      { extends: true, test: { name: "commands", include: ["test/commands/**/*.test.ts"], testTimeout: 60_000 } },
       { extends: true, test: { name: "servers", include: ["test/servers/**/*.test.ts"], ...onServers } },
       { extends: true, test: { name: "lifecycle", include: ["test/lifecycle/**/*.test.ts"], ...onServers } },
       { extends: true, test: { name: "drill", include: ["test/drill/**/*.test.ts"], ...onServers, ...slow } },

@@ -1,8 +1,6 @@
-import { execa } from "execa";
 import { describe, expect, test } from "vitest";
 import { parseAllDocuments } from "yaml";
 import { render } from "../../../infra/kubernetes/render.ts";
-import { packagePath } from "../../../infra/package.ts";
 import { defineTopology } from "../../../topology/index.ts";
 
 const parse = (yaml: string): any[] => parseAllDocuments(yaml, { version: "1.1" }).map((each) => each.toJS());
@@ -198,14 +196,4 @@ describe("a bad setting is refused by name", () => {
   test("two apps that would share a Secret", () => {
     expect(() => rendered({}, { mail: {}, mail_: {} })).toThrow("would share the Secret oncemq-app-mail");
   });
-});
-
-test("oncemq render prints the shipped staging stack, with no cluster and no password", async () => {
-  const { stdout } = await execa({ cwd: packagePath() })`${process.execPath} cli/oncemq.js render`;
-  const objects = parse(stdout);
-  expect(objects[0]).toMatchObject({ kind: "Namespace", metadata: { name: "oncemq-staging" } });
-  expect(objects.filter(({ kind }) => kind === "StatefulSet")).toHaveLength(4);
-  const secrets = objects.filter(({ kind }) => kind === "Secret");
-  expect(secrets.map(({ metadata }) => metadata.name)).toContain("oncemq-app-billing");
-  for (const { data } of secrets) for (const text of Object.values(data)) expect(text).toContain("<redacted>");
 });

@@ -3,7 +3,7 @@ import { Readable } from "node:stream";
 import { execa } from "execa";
 import { describe, expect, test } from "vitest";
 import { packagePath } from "../../../infra/package.ts";
-import { folder, HOSTILE, SHOP, shopText } from "./files.ts";
+import { folder, HOSTILE, SHOP, shopText } from "../../unit/policies/files.ts";
 
 const { dir, write } = folder();
 const EXAMPLE = packagePath("examples/topology.ts");
