@@ -121,7 +121,14 @@ describe("the main job, with the default settings and the example topology", () 
     const users = await managementOf(admin).get<{ name: string }[]>("users");
     expect(users.map(({ name }) => name).filter((name) => !name.startsWith("shop."))).toEqual(["oncemq"]);
     const { hostname: host, port } = new URL(admin.MYSQL_URL!);
-    await expect(createConnection({ host, port: Number(port), user: "root" })).rejects.toThrow(/denied|public key/i);
+    // MySQL gives a user that does not exist one of these answers at random.
+    await expect(createConnection({ host, port: Number(port), user: "root" })).rejects.toThrow(
+      /denied|public key|Plugin .* is not loaded/i,
+    );
+    const [accounts] = await withMysql(admin, (mysql) =>
+      mysql.query("SELECT 1 FROM mysql.user WHERE user IN ('root', '')"),
+    );
+    expect(accounts).toEqual([]);
     const anonymous = { ...admin, REDIS_PASSWORD: "" };
     await expect(observe.onRedis(anonymous, (redis) => redis.on("error", () => undefined).get("a"))).rejects.toThrow(
       "NOAUTH",
