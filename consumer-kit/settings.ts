@@ -1,7 +1,7 @@
 import type { ConnectionOptions } from "node:tls";
-import type { Channels } from "./broker/link.ts";
-import type { Manifest } from "./manifest.ts";
-import type { Pool, Redis, Registry } from "./peers.ts";
+import type { Channels } from "./broker/connection.ts";
+import type { Manifest } from "./core/manifest.ts";
+import type { Pool, Redis, Registry } from "./core/peers.ts";
 import type { PublisherLimits } from "./publisher/publisher.ts";
 
 export type Environment = Record<string, string | undefined>;

@@ -1,4 +1,4 @@
-import type { Manifest } from "../consumer-kit/manifest.ts";
+import type { Manifest } from "../consumer-kit/core/manifest.ts";
 
 export interface Address {
   host: string;

@@ -1,4 +1,4 @@
-import type { ExchangeInfo, Manifest, QueueInfo, RetryRoutes } from "../consumer-kit/manifest.ts";
+import type { ExchangeInfo, Manifest, QueueInfo, RetryRoutes } from "../consumer-kit/core/manifest.ts";
 import { DEDUPLICATION } from "../topology/broker-objects.ts";
 import { compile } from "../topology/compile.ts";
 import * as names from "../topology/names.ts";

@@ -1,8 +1,8 @@
 import { EventEmitter } from "node:events";
 import type { RowDataPacket } from "mysql2/promise";
-import { Reporter } from "../consumer-kit/events.ts";
-import { keyPart } from "../consumer-kit/keys.ts";
-import { consumerName, inboxId, parseRedisRecord, redisKey } from "../consumer-kit/records.ts";
+import { Reporter } from "../consumer-kit/core/events.ts";
+import { keyPart } from "../consumer-kit/core/keys.ts";
+import { consumerName, inboxId, parseRedisRecord, redisKey } from "../consumer-kit/core/records.ts";
 import { type Environment, readTls } from "../consumer-kit/settings.ts";
 import { Clients } from "../consumer-kit/stores/clients.ts";
 import { vhostOf } from "../infra/change/change.ts";

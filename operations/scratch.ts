@@ -1,5 +1,5 @@
 import { randomBytes } from "node:crypto";
-import { INBOX_TABLE_SQL } from "../consumer-kit/inbox-table.ts";
+import { INBOX_TABLE_SQL } from "../consumer-kit/stores/mysql/tables.ts";
 import { type Environment, environment } from "../infra/environment.ts";
 import { SCRATCH } from "../infra/live.ts";
 import { api } from "../infra/management.ts";

@@ -1,4 +1,4 @@
-import { HandlerTimeoutError } from "../errors.ts";
+import { HandlerTimeoutError } from "../core/errors.ts";
 
 export interface HandlerContext {
   /** Aborts on a timeout, a lost lease, or a `close()` that has run out of time. Stop then, by returning or throwing. */

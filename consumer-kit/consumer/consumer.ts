@@ -1,14 +1,14 @@
 import { setMaxListeners } from "node:events";
-import type { Channels } from "../broker/link.ts";
-import { describe, StoreError } from "../errors.ts";
-import type { Reporter } from "../events.ts";
-import type { Assurance, GuardHost } from "../guards/guard.ts";
-import { whole } from "../limits.ts";
+import type { Channels } from "../broker/connection.ts";
+import { describe, StoreError } from "../core/errors.ts";
+import type { Reporter } from "../core/events.ts";
+import type { Assurance, GuardHost } from "../core/guard.ts";
+import { whole } from "../core/limits.ts";
 import type { Clients } from "../stores/clients.ts";
-import { backoffMs, endsWithin, pause } from "../timing.ts";
-import { Failures } from "./failures.ts";
+import { backoffMs, endsWithin, pause } from "../core/timing.ts";
+import { Failures } from "./retry-router.ts";
 import type { Plan } from "./options.ts";
-import { Subscription } from "./subscription.ts";
+import { Subscription } from "../broker/subscription.ts";
 import { type AnyHandler, Worker } from "./worker.ts";
 
 export interface CloseOptions {

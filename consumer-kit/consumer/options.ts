@@ -1,12 +1,12 @@
 import type { StandardSchemaV1 } from "@standard-schema/spec";
-import type { Assurance, Guard } from "../guards/guard.ts";
-import { type KeyOf, keyPart } from "../keys.ts";
-import { whole } from "../limits.ts";
-import type { Manifest } from "../manifest.ts";
-import { type Decoder, messageReader, type Unchecked } from "../message.ts";
-import { consumerName } from "../records.ts";
+import type { Assurance, Guard } from "../core/guard.ts";
+import { type KeyOf, keyPart } from "../core/keys.ts";
+import { whole } from "../core/limits.ts";
+import type { Manifest } from "../core/manifest.ts";
+import { type Decoder, messageReader, type Unchecked } from "../core/message.ts";
+import { consumerName } from "../core/records.ts";
 import { entry } from "../settings.ts";
-import type { FailureRoutes } from "./failures.ts";
+import type { FailureRoutes } from "./retry-router.ts";
 
 export interface ConsumeOptions<Body = Unchecked, Context = object, Promised extends Assurance = Assurance> {
   /** What keeps a duplicate from the handler. Say `unguarded()` to have nothing. */

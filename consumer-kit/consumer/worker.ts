@@ -1,4 +1,4 @@
-import { failedAttempts } from "../copies.ts";
+import { failedAttempts } from "../broker/copies.ts";
 import {
   type FailureReason,
   HandlerTimeoutError,
@@ -7,15 +7,15 @@ import {
   StoreError,
   toError,
   UnusableError,
-} from "../errors.ts";
-import type { Outcome, Reporter } from "../events.ts";
-import type { GuardRun, Job } from "../guards/guard.ts";
-import { readKey } from "../keys.ts";
-import type { Message, Unchecked } from "../message.ts";
-import { payloadHash } from "../records.ts";
-import { backoffMs, pause } from "../timing.ts";
+} from "../core/errors.ts";
+import type { Outcome, Reporter } from "../core/events.ts";
+import type { GuardRun, Job } from "../core/guard.ts";
+import { readKey } from "../core/keys.ts";
+import type { Message, Unchecked } from "../core/message.ts";
+import { payloadHash } from "../core/records.ts";
+import { backoffMs, pause } from "../core/timing.ts";
 import { Call } from "./call.ts";
-import type { Failures } from "./failures.ts";
+import type { Failures } from "./retry-router.ts";
 import type { Plan } from "./options.ts";
 import { type Received, Task } from "./task.ts";
 

@@ -1,7 +1,7 @@
 import { LRUCache } from "lru-cache";
-import { MAX_RETENTION_MS, whole } from "../limits.ts";
-import { inboxId } from "../records.ts";
-import { type Guard, type Job, repeatOf, tookEffect } from "./guard.ts";
+import { MAX_RETENTION_MS, whole } from "../core/limits.ts";
+import { inboxId } from "../core/records.ts";
+import { type Guard, type Job, repeatOf, tookEffect } from "../core/guard.ts";
 
 export interface CacheOptions {
   /** The least recently seen keys are forgotten past this. Default: 10,000. */

@@ -1,9 +1,9 @@
-import type { Unchecked } from "../message.ts";
+import type { Unchecked } from "../core/message.ts";
 import { cache, type CacheOptions } from "./cache.ts";
-import type { Assurance, Guard, GuardRun } from "./guard.ts";
+import type { Assurance, Guard, GuardRun } from "../core/guard.ts";
 import { inbox, type InboxOptions } from "./inbox.ts";
 import { redisGuard, type RedisGuardOptions } from "./redis.ts";
-import type { Transaction } from "../stores/transactions.ts";
+import type { Transaction } from "../stores/mysql/transactions.ts";
 
 type ContextOf<Guards> = Guards extends [Guard<infer First>, ...infer Rest] ? First & ContextOf<Rest> : object;
 type Strongest<Each> = "exactly-once" extends Each

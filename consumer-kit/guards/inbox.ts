@@ -1,6 +1,6 @@
-import { StoreError } from "../errors.ts";
-import { DAY_MS, MAX_RETENTION_MS, whole } from "../limits.ts";
-import { inboxId } from "../records.ts";
+import { StoreError } from "../core/errors.ts";
+import { DAY_MS, MAX_RETENTION_MS, whole } from "../core/limits.ts";
+import { inboxId } from "../core/records.ts";
 import {
   DUPLICATE_ENTRY,
   errnoOf,
@@ -9,9 +9,9 @@ import {
   type Session,
   type Transaction,
   Transactions,
-} from "../stores/transactions.ts";
-import { pause } from "../timing.ts";
-import { type Guard, type GuardHost, type Job, repeatOf } from "./guard.ts";
+} from "../stores/mysql/transactions.ts";
+import { pause } from "../core/timing.ts";
+import { type Guard, type GuardHost, type Job, repeatOf } from "../core/guard.ts";
 
 export interface InboxOptions extends MysqlOptions {
   /** A table made as `INBOX_TABLE_SQL` makes it. Default: `oncemq_inbox`. */

@@ -1,11 +1,11 @@
-import { type KeyOf, readKey } from "../keys.ts";
-import { whole } from "../limits.ts";
-import type { Unchecked } from "../message.ts";
-import { lockKey } from "../records.ts";
-import { Leases } from "../stores/leases.ts";
-import { RedisScript } from "../stores/redis-script.ts";
-import { backoffMs, pause } from "../timing.ts";
-import type { Guard, Job } from "./guard.ts";
+import { type KeyOf, readKey } from "../core/keys.ts";
+import { whole } from "../core/limits.ts";
+import type { Unchecked } from "../core/message.ts";
+import { lockKey } from "../core/records.ts";
+import { Leases } from "../stores/redis/leases.ts";
+import { RedisScript } from "../stores/redis/script.ts";
+import { backoffMs, pause } from "../core/timing.ts";
+import type { Guard, Job } from "../core/guard.ts";
 import { type LeaseOptions, scriptSettings } from "./redis.ts";
 
 export interface LockOptions<Body> extends LeaseOptions {

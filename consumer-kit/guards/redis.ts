@@ -1,10 +1,10 @@
-import { DAY_MS, MAX_RETENTION_MS, whole } from "../limits.ts";
-import type { Redis } from "../peers.ts";
-import { parseRedisRecord, redisKey } from "../records.ts";
-import { type Lease, Leases } from "../stores/leases.ts";
-import { RedisScript, type Reply, type ScriptSettings } from "../stores/redis-script.ts";
-import { backoffMs, pause } from "../timing.ts";
-import { type Guard, type GuardHost, type GuardRun, repeatOf, tookEffect } from "./guard.ts";
+import { DAY_MS, MAX_RETENTION_MS, whole } from "../core/limits.ts";
+import type { Redis } from "../core/peers.ts";
+import { parseRedisRecord, redisKey } from "../core/records.ts";
+import { type Lease, Leases } from "../stores/redis/leases.ts";
+import { RedisScript, type Reply, type ScriptSettings } from "../stores/redis/script.ts";
+import { backoffMs, pause } from "../core/timing.ts";
+import { type Guard, type GuardHost, type GuardRun, repeatOf, tookEffect } from "../core/guard.ts";
 
 export interface LeaseOptions {
   /** Default: the kit's. */

@@ -1,7 +1,7 @@
-import type { Message, Unchecked } from "../message.ts";
-import { inboxId } from "../records.ts";
-import { identifier, type MysqlOptions, type Transaction, Transactions } from "../stores/transactions.ts";
-import type { Guard, Job } from "./guard.ts";
+import type { Message, Unchecked } from "../core/message.ts";
+import { inboxId } from "../core/records.ts";
+import { identifier, type MysqlOptions, type Transaction, Transactions } from "../stores/mysql/transactions.ts";
+import type { Guard, Job } from "../core/guard.ts";
 
 export interface UniqueColumnOptions<Body> extends MysqlOptions {
   table: string;

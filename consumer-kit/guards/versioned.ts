@@ -1,6 +1,6 @@
-import { UnusableError } from "../errors.ts";
-import { readKey } from "../keys.ts";
-import type { Message, Unchecked } from "../message.ts";
+import { UnusableError } from "../core/errors.ts";
+import { readKey } from "../core/keys.ts";
+import type { Message, Unchecked } from "../core/message.ts";
 import {
   DUPLICATE_ENTRY,
   errnoOf,
@@ -9,8 +9,8 @@ import {
   type Session,
   type Transaction,
   Transactions,
-} from "../stores/transactions.ts";
-import type { Guard, Job, Verdict } from "./guard.ts";
+} from "../stores/mysql/transactions.ts";
+import type { Guard, Job, Verdict } from "../core/guard.ts";
 
 type Value<Body> = (message: Message<Body>) => string | number | bigint | null | undefined;
 

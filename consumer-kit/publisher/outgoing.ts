@@ -1,10 +1,10 @@
 import { v7 as uuidv7 } from "uuid";
-import type { Outgoing } from "../broker/outlet.ts";
-import { BROKER_KEY_HEADER, isTransportHeader, withoutHeaders } from "../copies.ts";
-import { describe } from "../errors.ts";
-import { keyPart } from "../keys.ts";
-import { MAX_RETENTION_MS, whole } from "../limits.ts";
-import { brokerKey } from "../records.ts";
+import type { Outgoing } from "../broker/confirm-sender.ts";
+import { BROKER_KEY_HEADER, isTransportHeader, withoutHeaders } from "../broker/copies.ts";
+import { describe } from "../core/errors.ts";
+import { keyPart } from "../core/keys.ts";
+import { MAX_RETENTION_MS, whole } from "../core/limits.ts";
+import { brokerKey } from "../core/records.ts";
 
 export interface PublishOptions {
   /** What consumers deduplicate by, unless they have a `key`. Default: a new UUIDv7. At most 255 bytes. */

@@ -1,7 +1,7 @@
 import type { Channel } from "amqplib";
-import { type Channels, closeChannel, foundClosed } from "../broker/link.ts";
-import { toError } from "../errors.ts";
-import { endsWithin } from "../timing.ts";
+import { type Channels, closeChannel, foundClosed } from "../broker/connection.ts";
+import { toError } from "../core/errors.ts";
+import { endsWithin } from "../core/timing.ts";
 
 export type QueueState =
   /** `empty`: it has no ready message, and no consumer that could hold one. */

@@ -1,8 +1,8 @@
 import { setTimeout as sleep } from "node:timers/promises";
-import type { Answer, Outgoing, Outlet } from "../broker/outlet.ts";
-import { describe, PublishError, type PublishErrorCode } from "../errors.ts";
-import type { PublishResult } from "../events.ts";
-import { backoffMs } from "../timing.ts";
+import type { Answer, Outgoing, Outlet } from "../broker/confirm-sender.ts";
+import { describe, PublishError, type PublishErrorCode } from "../core/errors.ts";
+import type { PublishResult } from "../core/events.ts";
+import { backoffMs } from "../core/timing.ts";
 import { type Keyed, withoutKey } from "./outgoing.ts";
 import type { QueueState } from "./probe.ts";
 import type { Route } from "./routes.ts";

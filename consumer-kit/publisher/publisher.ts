@@ -1,16 +1,16 @@
 import { LRUCache } from "lru-cache";
-import type { Channels } from "../broker/link.ts";
-import { Outlet } from "../broker/outlet.ts";
-import { PublishError, toError } from "../errors.ts";
-import type { PublishResult, Reporter } from "../events.ts";
-import { whole } from "../limits.ts";
-import type { Manifest } from "../manifest.ts";
-import { endsWithin } from "../timing.ts";
+import type { Channels } from "../broker/connection.ts";
+import { Outlet } from "../broker/confirm-sender.ts";
+import { PublishError, toError } from "../core/errors.ts";
+import type { PublishResult, Reporter } from "../core/events.ts";
+import { whole } from "../core/limits.ts";
+import type { Manifest } from "../core/manifest.ts";
+import { endsWithin } from "../core/timing.ts";
 import { type Keyed, outgoing, type PublishOptions } from "./outgoing.ts";
 import { Probe, type QueueState } from "./probe.ts";
 import { Publication } from "./publication.ts";
 import { type Route, routeOf } from "./routes.ts";
-import { SpentKeys } from "./spent-keys.ts";
+import { SpentKeys } from "./failed-publish-keys.ts";
 
 export interface PublisherLimits {
   /** How long a publish may take, reconnections included. Default: 30,000. */

@@ -1,5 +1,5 @@
 import { isDeepStrictEqual } from "node:util";
-import type { ExchangeInfo, Manifest, QueueInfo } from "../manifest.ts";
+import type { ExchangeInfo, Manifest, QueueInfo } from "../core/manifest.ts";
 import { entry } from "../settings.ts";
 
 const DEDUP_EXCHANGE = "x-message-deduplication";

@@ -2,11 +2,11 @@ import { once } from "node:events";
 import { isIP } from "node:net";
 import { unescape } from "node:querystring";
 import { connect as connectTls } from "node:tls";
-import { describe, toError } from "../errors.ts";
-import type { Reporter } from "../events.ts";
-import { peer, type Pool, type Redis } from "../peers.ts";
+import { describe, toError } from "../core/errors.ts";
+import type { Reporter } from "../core/events.ts";
+import { peer, type Pool, type Redis } from "../core/peers.ts";
 import { type ConnectOptions, type Environment, flag, hostOf, list, serverUrl, type Tls } from "../settings.ts";
-import { endsWithin } from "../timing.ts";
+import { endsWithin } from "../core/timing.ts";
 
 /** A primary that stays silent this long is dropped, and the Sentinels are asked again. */
 const REDIS_SILENCE_MS = 5000;

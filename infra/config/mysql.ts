@@ -1,5 +1,5 @@
 import { escape, escapeId } from "mysql2";
-import { INBOX_TABLE_SQL } from "../../consumer-kit/inbox-table.ts";
+import { INBOX_TABLE_SQL } from "../../consumer-kit/stores/mysql/tables.ts";
 import type { Login } from "../environment.ts";
 
 export interface MysqlConfig {

@@ -1,6 +1,6 @@
 import { setTimeout as sleep } from "node:timers/promises";
-import { Outlet } from "../../consumer-kit/broker/outlet.ts";
-import { copyOf } from "../../consumer-kit/copies.ts";
+import { Outlet } from "../../consumer-kit/broker/confirm-sender.ts";
+import { copyOf } from "../../consumer-kit/broker/copies.ts";
 import { depthOf, messages } from "../../infra/change/depths.ts";
 import { PAGE_SIZE, takePage } from "../messages/page.ts";
 import { readyIn, type Session, withChannel } from "../messages/session.ts";

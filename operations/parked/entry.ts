@@ -1,5 +1,5 @@
 import type { Message, XDeath } from "amqplib";
-import { failedAttempts, HEADERS, type Origin, originOf, replayCopyOf } from "../../consumer-kit/copies.ts";
+import { failedAttempts, HEADERS, type Origin, originOf, replayCopyOf } from "../../consumer-kit/broker/copies.ts";
 
 /** What a parked message says about itself. */
 export interface Entry extends Origin {

@@ -1,7 +1,7 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import type { Message } from "amqplib";
-import { type Answer, Outlet } from "../../consumer-kit/broker/outlet.ts";
-import { copyOf, replayCopyOf } from "../../consumer-kit/copies.ts";
+import { type Answer, Outlet } from "../../consumer-kit/broker/confirm-sender.ts";
+import { copyOf, replayCopyOf } from "../../consumer-kit/broker/copies.ts";
 import { messages } from "../../infra/change/depths.ts";
 import { imposedOn, limitsDeliveries } from "../../infra/change/imposed.ts";
 import { browsingLock } from "../../infra/change/markers.ts";

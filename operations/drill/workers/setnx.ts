@@ -1,5 +1,5 @@
 import { type Guard, StoreError } from "../../../consumer-kit/index.ts";
-import { redisKey } from "../../../consumer-kit/records.ts";
+import { redisKey } from "../../../consumer-kit/core/records.ts";
 
 /**
  * The usual recipe, here to be caught out: SETNX the key, skip the message if it was set, and delete it when the

@@ -9,7 +9,7 @@ const HOUR_MS = 3_600_000;
 async function failureOf(timeoutMs: number, meanwhile: string) {
   const script = `
     import { createConnection } from "mysql2/promise";
-    import { Session } from "./consumer-kit/stores/transactions.ts";
+    import { Session } from "./consumer-kit/stores/mysql/transactions.ts";
     const connection = await createConnection(process.env.MYSQL_URL);
     const session = new Session(connection, ${timeoutMs});
     const running = session.run("SELECT SLEEP(2)").catch(() => undefined);

@@ -1,6 +1,6 @@
 import { expect, test } from "vitest";
 import { redisGuard } from "../../../consumer-kit/index.ts";
-import { consumerName, redisKey } from "../../../consumer-kit/records.ts";
+import { consumerName, redisKey } from "../../../consumer-kit/core/records.ts";
 import { worker } from "./support/processes.ts";
 import { BASIC_ACK, onFirst, relay } from "./support/proxy.ts";
 import { gate, ids, openStack, tally, withIds } from "./support/stack.ts";

@@ -2,7 +2,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { Registry } from "prom-client";
 import { describe, expect, test } from "vitest";
 import { cache, chain, type Guard, inbox, layered, lock, redisGuard } from "../../../consumer-kit/index.ts";
-import { consumerName, FENCE_KEY, inboxId, redisKey } from "../../../consumer-kit/records.ts";
+import { consumerName, FENCE_KEY, inboxId, redisKey } from "../../../consumer-kit/core/records.ts";
 import { gate, ids, openStack, tally, withIds } from "./support/stack.ts";
 
 const { line, depth, redis, rows, vhost } = await openStack();

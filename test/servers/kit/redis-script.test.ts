@@ -1,7 +1,7 @@
 import fc from "fast-check";
 import { Redis } from "ioredis";
 import { expect, onTestFinished, test } from "vitest";
-import { RedisScript } from "../../../consumer-kit/stores/redis-script.ts";
+import { RedisScript } from "../../../consumer-kit/stores/redis/script.ts";
 import { LOOPBACK } from "../../../infra/local/ports.ts";
 import { sharedRedis, uniqueName } from "../../support/servers.ts";
 

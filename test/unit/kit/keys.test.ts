@@ -1,8 +1,8 @@
 import fc from "fast-check";
 import { expect, test, vi } from "vitest";
-import { fingerprint, readKey } from "../../../consumer-kit/keys.ts";
+import { fingerprint, readKey } from "../../../consumer-kit/core/keys.ts";
 import { outgoing } from "../../../consumer-kit/publisher/outgoing.ts";
-import { inboxId } from "../../../consumer-kit/records.ts";
+import { inboxId } from "../../../consumer-kit/core/records.ts";
 import { message } from "./messages.ts";
 
 test.each([

@@ -1,4 +1,4 @@
-import { type Message, messageReader } from "../../../consumer-kit/message.ts";
+import { type Message, messageReader } from "../../../consumer-kit/core/message.ts";
 
 export const delivery = (properties: object = {}, body = '{"n":1}'): any => ({
   content: Buffer.from(body),

@@ -1,10 +1,10 @@
 // What is stored in brokers, Redis and MySQL outlives the code. A change to a value here forgets keys or strands messages.
 import { readFileSync } from "node:fs";
 import { describe, expect, test, vi } from "vitest";
-import { failedAttempts, failedCopyOf, replayCopyOf } from "../../../consumer-kit/copies.ts";
+import { failedAttempts, failedCopyOf, replayCopyOf } from "../../../consumer-kit/broker/copies.ts";
 import { fingerprint, INBOX_TABLE_SQL } from "../../../consumer-kit/index.ts";
-import { readKey } from "../../../consumer-kit/keys.ts";
-import * as records from "../../../consumer-kit/records.ts";
+import { readKey } from "../../../consumer-kit/core/keys.ts";
+import * as records from "../../../consumer-kit/core/records.ts";
 import { delivery, message } from "./messages.ts";
 
 test("a key's text", () => {

@@ -1,4 +1,4 @@
-import { DAY_MS } from "../limits.ts";
+import { DAY_MS } from "../core/limits.ts";
 
 /**
  * Broker keys of publishes that failed. A dedup exchange may remember such a key though no queue has the message, so

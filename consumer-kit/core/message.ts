@@ -1,6 +1,6 @@
 import type { StandardSchemaV1 } from "@standard-schema/spec";
 import type { Message as Delivery, MessageProperties } from "amqplib";
-import { failedAttempts, originOf } from "./copies.ts";
+import { failedAttempts, originOf } from "../broker/copies.ts";
 import { describe, UnusableError } from "./errors.ts";
 
 /** What a body is without a schema or an annotation: whatever `JSON.parse` gave. */

@@ -1,5 +1,5 @@
-import type { Message, Unchecked } from "../message.ts";
-import type { Pool, Redis } from "../peers.ts";
+import type { Message, Unchecked } from "./message.ts";
+import type { Pool, Redis } from "./peers.ts";
 
 /**
  * What a guard promises about a handler's effects. No guard loses a message.

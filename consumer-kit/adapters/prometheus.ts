@@ -1,6 +1,6 @@
 import type { EventEmitter } from "node:events";
-import type { KitEvents } from "./events.ts";
-import { peer, type Registry } from "./peers.ts";
+import type { KitEvents } from "../core/events.ts";
+import { peer, type Registry } from "../core/peers.ts";
 
 const HANDLER_BUCKETS = [0.001, 0.005, 0.025, 0.1, 0.25, 1, 2.5, 10, 60];
 

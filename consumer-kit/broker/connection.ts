@@ -1,10 +1,10 @@
 import { unescape } from "node:querystring";
 import type { Writable } from "node:stream";
 import amqplib, { type ChannelModel, type Options } from "amqplib";
-import { describe } from "../errors.ts";
-import type { Reporter } from "../events.ts";
+import { describe } from "../core/errors.ts";
+import type { Reporter } from "../core/events.ts";
 import { hostOf, serverUrl, type Tls } from "../settings.ts";
-import { endsWithin } from "../timing.ts";
+import { endsWithin } from "../core/timing.ts";
 
 /** All that the kit asks of a connection. While it is down, these wait for the next one. */
 export type Channels = Pick<ChannelModel, "createChannel" | "createConfirmChannel">;

@@ -1,7 +1,7 @@
 import type { ConfirmChannel, Message, Options } from "amqplib";
-import { BROKER_KEY_HEADER } from "../copies.ts";
-import { toError } from "../errors.ts";
-import { type Channels, closeChannel, foundClosed } from "./link.ts";
+import { BROKER_KEY_HEADER } from "./copies.ts";
+import { toError } from "../core/errors.ts";
+import { type Channels, closeChannel, foundClosed } from "./connection.ts";
 
 /** What the broker said to one send. */
 export type Answer =

@@ -1,5 +1,5 @@
 import type { Message, Options, XDeath } from "amqplib";
-import { describe, type FailureReason } from "./errors.ts";
+import { describe, type FailureReason } from "../core/errors.ts";
 
 /** The header that both broker plugins deduplicate by. */
 export const BROKER_KEY_HEADER = "x-deduplication-header";

@@ -1,10 +1,10 @@
-import type { Channels } from "../broker/link.ts";
-import { type Answer, Outlet } from "../broker/outlet.ts";
-import { failedAttempts, failedCopyOf } from "../copies.ts";
-import type { FailureReason } from "../errors.ts";
-import type { Outcome, Reporter } from "../events.ts";
-import type { RetryRoutes } from "../manifest.ts";
-import { backoffMs, pause } from "../timing.ts";
+import type { Channels } from "../broker/connection.ts";
+import { type Answer, Outlet } from "../broker/confirm-sender.ts";
+import { failedAttempts, failedCopyOf } from "../broker/copies.ts";
+import type { FailureReason } from "../core/errors.ts";
+import type { Outcome, Reporter } from "../core/events.ts";
+import type { RetryRoutes } from "../core/manifest.ts";
+import { backoffMs, pause } from "../core/timing.ts";
 import type { Received } from "./task.ts";
 
 export type FailureRoutes = Pick<RetryRoutes, "exchange" | "delays" | "parkedKey">;

@@ -1,6 +1,6 @@
 import { randomBytes } from "node:crypto";
-import type { GuardHost, Job } from "../guards/guard.ts";
-import type { RedisScript } from "./redis-script.ts";
+import type { GuardHost, Job } from "../../core/guard.ts";
+import type { RedisScript } from "./script.ts";
 
 export interface Lease {
   readonly job: Job;

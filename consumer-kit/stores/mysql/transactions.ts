@@ -1,10 +1,10 @@
 import { setImmediate, setTimeout as sleep } from "node:timers/promises";
-import { describe, StoreError, toError, UnusableError } from "../errors.ts";
-import type { GuardHost, Job } from "../guards/guard.ts";
-import { whole } from "../limits.ts";
-import type { Pool, PoolConnection } from "../peers.ts";
-import { backoffMs } from "../timing.ts";
-import { MISCONFIGURED } from "./clients.ts";
+import { describe, StoreError, toError, UnusableError } from "../../core/errors.ts";
+import type { GuardHost, Job } from "../../core/guard.ts";
+import { whole } from "../../core/limits.ts";
+import type { Pool, PoolConnection } from "../../core/peers.ts";
+import { backoffMs } from "../../core/timing.ts";
+import { MISCONFIGURED } from "../clients.ts";
 
 /** The handler's side of the transaction. The kit commits it, and it refuses statements once the handler has ended. */
 export type Transaction = Pick<PoolConnection, "query" | "execute">;

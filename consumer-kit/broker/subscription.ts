@@ -1,5 +1,5 @@
 import type { Channel, ConsumeMessage, Message } from "amqplib";
-import { type Channels, closeChannel } from "../broker/link.ts";
+import { type Channels, closeChannel } from "./connection.ts";
 
 export interface SubscriptionEvents {
   delivery(delivery: ConsumeMessage, from: Subscription): void;

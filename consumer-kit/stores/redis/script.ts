@@ -1,7 +1,7 @@
 import { hash } from "node:crypto";
-import { StoreError } from "../errors.ts";
-import type { Redis } from "../peers.ts";
-import { FENCE_KEY } from "../records.ts";
+import { StoreError } from "../../core/errors.ts";
+import type { Redis } from "../../core/peers.ts";
+import { FENCE_KEY } from "../../core/records.ts";
 
 /**
  * Runs many operations in one call. ARGV holds the lease, the retention, a letter for each key, and for each key its
