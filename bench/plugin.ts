@@ -1,7 +1,7 @@
 /** What deduplication in the broker costs a publisher. Each measurement works in a vhost of its own. */
 import { randomUUID } from "node:crypto";
 import amqp, { type ConfirmChannel } from "amqplib";
-import { api, Management } from "../infra/management.ts";
+import { api, Management } from "../infra/clients/management.ts";
 import { DEDUPLICATION } from "../topology/broker-objects.ts";
 import { type Comparison, comparison, type Contender, interleave } from "./rounds.ts";
 import { type Sample, sample } from "./sample.ts";

@@ -1,6 +1,6 @@
 /** Times a piece of work, and reads what it cost each program. */
 import { readdirSync } from "node:fs";
-import { processesUnder, readOrEmpty } from "../infra/local/processes.ts";
+import { processesUnder, readOrEmpty } from "../infra/supervisor/processes.ts";
 
 export const PROGRAMS = ["client", "rabbitmq", "redis", "mysql"] as const;
 type Program = (typeof PROGRAMS)[number];

@@ -1,6 +1,6 @@
 import { readFileSync } from "node:fs";
 import { Command } from "commander";
-import { packagePath } from "../infra/package.ts";
+import { packagePath } from "../infra/base/package.ts";
 import * as check from "./check.ts";
 import * as destroy from "./destroy.ts";
 import * as down from "./down.ts";

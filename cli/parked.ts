@@ -1,5 +1,5 @@
 import { type Command, InvalidArgumentError, Option } from "commander";
-import type { StackOutputs } from "../infra/outputs.ts";
+import type { StackOutputs } from "../infra/base/outputs.ts";
 import type { Filter } from "../operations/parked/entry.ts";
 import { parseDuration } from "../topology/duration.ts";
 import { confirm } from "./confirm.ts";

@@ -1,5 +1,5 @@
 import type { Command } from "commander";
-import type { StackOutputs } from "../infra/outputs.ts";
+import type { StackOutputs } from "../infra/base/outputs.ts";
 import { progress, table } from "../operations/terminal.ts";
 import { openStack, stackOption } from "./stack-option.ts";
 

@@ -1,2 +1,2 @@
 export { stack } from "./stack.ts";
-export { type BrokerConnection, BrokerTopology, type BrokerTopologyArgs } from "./topology-component.ts";
+export { type BrokerConnection, BrokerTopology, type BrokerTopologyArgs } from "./pulumi/topology-component.ts";

@@ -1,8 +1,8 @@
 /** The providers behind `DynamicResource`. Pulumi state refers to this file and to the names in it. */
 import { randomBytes } from "node:crypto";
 import { isDeepStrictEqual } from "node:util";
-import { converge } from "./converge.ts";
-import { localProviders } from "./local/providers.ts";
+import { converge } from "./pulumi/converge.ts";
+import { localProviders } from "./targets/local/providers.ts";
 
 const Seed = converge<{ fixed: Record<string, string> }, string>({
   refuse({ fixed: before }, { fixed: after }) {

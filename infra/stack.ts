@@ -8,20 +8,20 @@ import { compile } from "../topology/compile.ts";
 import { appUser } from "../topology/names.ts";
 import { parseOrExplain } from "../topology/problems.ts";
 import type { Topology } from "../topology/schema.ts";
-import { enforce, failForUser } from "./enforce.ts";
-import { type Environment, environment } from "./environment.ts";
-import { manifest } from "./manifest.ts";
-import type { StackOutputs } from "./outputs.ts";
-import { stackPasswords } from "./secrets.ts";
-import { ownSettings, targetOf } from "./settings.ts";
-import type { Context, Target } from "./target.ts";
-import { BrokerTopology } from "./topology-component.ts";
+import { enforce, failForUser } from "./pulumi/enforce.ts";
+import { type Environment, environment } from "./base/environment.ts";
+import { manifest } from "./base/manifest.ts";
+import type { StackOutputs } from "./base/outputs.ts";
+import { stackPasswords } from "./pulumi/secrets.ts";
+import { ownSettings, targetOf } from "./base/settings.ts";
+import type { Context, Target } from "./base/target.ts";
+import { BrokerTopology } from "./pulumi/topology-component.ts";
 
 /** Loaded on demand: the Kubernetes SDK alone takes a second. */
 const TARGETS: Record<ReturnType<typeof targetOf>, () => Promise<{ target: Target }>> = {
-  local: () => import("./local/target.ts"),
-  kubernetes: () => import("./kubernetes/target.ts"),
-  existing: () => import("./existing/target.ts"),
+  local: () => import("./targets/local/target.ts"),
+  kubernetes: () => import("./targets/kubernetes/target.ts"),
+  existing: () => import("./targets/existing/target.ts"),
 };
 
 const commonSettings = z.object({

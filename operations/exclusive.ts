@@ -1,8 +1,8 @@
 import { existsSync } from "node:fs";
 import { rm, writeFile } from "node:fs/promises";
-import { withLock } from "../infra/local/lock.ts";
-import { MARK, processesUnder, terminate } from "../infra/local/processes.ts";
-import { privatePath } from "../infra/project.ts";
+import { withLock } from "../infra/supervisor/lock.ts";
+import { MARK, processesUnder, terminate } from "../infra/supervisor/processes.ts";
+import { privatePath } from "../infra/base/project.ts";
 import type { Stack } from "./stack.ts";
 import { progress } from "./terminal.ts";
 

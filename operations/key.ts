@@ -6,7 +6,7 @@ import { consumerName, inboxId, parseRedisRecord, redisKey } from "../consumer-k
 import { type Environment, readTls } from "../consumer-kit/settings.ts";
 import { Clients } from "../consumer-kit/stores/clients.ts";
 import { vhostOf } from "../infra/change/change.ts";
-import { declaredObjects, type StackOutputs } from "../infra/outputs.ts";
+import { declaredObjects, type StackOutputs } from "../infra/base/outputs.ts";
 import { table } from "./terminal.ts";
 
 export interface KeyQuery {

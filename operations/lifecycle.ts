@@ -1,10 +1,10 @@
 import { existsSync, readdirSync } from "node:fs";
 import { join, relative } from "node:path";
-import { removeServers } from "../infra/local/groups.ts";
-import { processesUnder, runningPid, terminate } from "../infra/local/processes.ts";
-import { stop } from "../infra/local/server.ts";
-import { packagePath } from "../infra/package.ts";
-import { projectRoot, serversPath } from "../infra/project.ts";
+import { removeServers } from "../infra/targets/local/groups.ts";
+import { processesUnder, runningPid, terminate } from "../infra/supervisor/processes.ts";
+import { stop } from "../infra/supervisor/server.ts";
+import { packagePath } from "../infra/base/package.ts";
+import { projectRoot, serversPath } from "../infra/base/project.ts";
 import type { Stack } from "./stack.ts";
 import { progress } from "./terminal.ts";
 

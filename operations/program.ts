@@ -1,7 +1,7 @@
 import { readFileSync } from "node:fs";
 import { join } from "node:path";
 import { parse } from "yaml";
-import { projectRoot } from "../infra/project.ts";
+import { projectRoot } from "../infra/base/project.ts";
 import type { Topology } from "../topology/schema.ts";
 import { importDefault } from "./inputs/topology-module.ts";
 

@@ -1,7 +1,7 @@
 import { existsSync, readFileSync } from "node:fs";
 import { parse } from "yaml";
-import { render } from "../infra/kubernetes/render.ts";
-import { ownSettings } from "../infra/settings.ts";
+import { render } from "../infra/targets/kubernetes/render.ts";
+import { ownSettings } from "../infra/base/settings.ts";
 import { settingsFile, stackTarget } from "./engine.ts";
 import { programTopology } from "./program.ts";
 

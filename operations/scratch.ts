@@ -1,10 +1,10 @@
 import { randomBytes } from "node:crypto";
 import { INBOX_TABLE_SQL } from "../consumer-kit/stores/mysql/tables.ts";
-import { type Environment, environment } from "../infra/environment.ts";
-import { SCRATCH } from "../infra/live.ts";
-import { api } from "../infra/management.ts";
-import { manifest } from "../infra/manifest.ts";
-import type { StackOutputs } from "../infra/outputs.ts";
+import { type Environment, environment } from "../infra/base/environment.ts";
+import { SCRATCH } from "../infra/clients/live.ts";
+import { api } from "../infra/clients/management.ts";
+import { manifest } from "../infra/base/manifest.ts";
+import type { StackOutputs } from "../infra/base/outputs.ts";
 import { compile } from "../topology/compile.ts";
 import type { Topology } from "../topology/schema.ts";
 import { managementOf, withMysql } from "./clients.ts";

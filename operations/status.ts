@@ -1,10 +1,10 @@
 import { vhostOf } from "../infra/change/change.ts";
 import { migrationsUnderWay } from "../infra/change/markers.ts";
-import { drift } from "../infra/drift.ts";
-import type { Address } from "../infra/environment.ts";
-import { liveObjects } from "../infra/live.ts";
-import { declaredObjects, type StackOutputs } from "../infra/outputs.ts";
-import { primaryOf } from "../infra/redis-group.ts";
+import { drift } from "../infra/change/drift.ts";
+import type { Address } from "../infra/base/environment.ts";
+import { liveObjects } from "../infra/clients/live.ts";
+import { declaredObjects, type StackOutputs } from "../infra/base/outputs.ts";
+import { primaryOf } from "../infra/clients/redis-group.ts";
 import { delayQueue, parkedQueue } from "../topology/names.ts";
 import { managementOf } from "./clients.ts";
 import { localServers } from "./lifecycle.ts";

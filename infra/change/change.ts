@@ -1,6 +1,6 @@
 import type { BrokerObjects, Exchange, Queue } from "../../topology/broker-objects.ts";
 import { READY_KEY } from "../../topology/names.ts";
-import { differences, exchangeSettings, queueSettings } from "../drift.ts";
+import { differences, exchangeSettings, queueSettings } from "./drift.ts";
 
 export type Deployed = Pick<BrokerObjects, "vhosts" | "exchanges" | "queues" | "bindings">;
 

@@ -1,7 +1,7 @@
 import * as pulumi from "@pulumi/pulumi";
 import type { Arguments, Binding } from "../../topology/broker-objects.ts";
-import { hasUnknown } from "../converge.ts";
-import { retry } from "../wait.ts";
+import { hasUnknown } from "../pulumi/converge.ts";
+import { retry } from "../base/wait.ts";
 import type { Deployed } from "./change.ts";
 
 interface WithArguments {

@@ -1,9 +1,9 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import type { Binding, Queue } from "../../topology/broker-objects.ts";
 import { parkedQueue } from "../../topology/names.ts";
-import { bindingName } from "../drift.ts";
-import { type LiveObjects, liveObjects } from "../live.ts";
-import type { Management } from "../management.ts";
+import { bindingName } from "./drift.ts";
+import { type LiveObjects, liveObjects } from "../clients/live.ts";
+import type { Management } from "../clients/management.ts";
 import { canFlush, type Change, exchangeChanges, leaving, queueChanges, vhostOf } from "./change.ts";
 import { depths, messages, SAMPLE_AGE_MS } from "./depths.ts";
 import { migrateCommand, migrationsUnderWay } from "./markers.ts";

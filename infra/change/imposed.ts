@@ -1,5 +1,5 @@
 import type { Arguments } from "../../topology/broker-objects.ts";
-import { api, type Management } from "../management.ts";
+import { api, type Management } from "../clients/management.ts";
 
 /** What the policies in force, an operator's among them, set on a queue. */
 export async function imposedOn(management: Management, vhost: string, queue: string): Promise<Arguments> {

@@ -1,9 +1,9 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import type { Queue } from "../../topology/broker-objects.ts";
 import { retryExchange } from "../../topology/names.ts";
-import { bindingName } from "../drift.ts";
-import { liveObjects } from "../live.ts";
-import { api, type Management } from "../management.ts";
+import { bindingName } from "./drift.ts";
+import { liveObjects } from "../clients/live.ts";
+import { api, type Management } from "../clients/management.ts";
 import { bind, bindingsTo, unbind } from "./bindings.ts";
 import { canFlush, type Change, leaving, vhostOf } from "./change.ts";
 import { depths, SAMPLE_AGE_MS } from "./depths.ts";

@@ -1,6 +1,6 @@
 import { escape, escapeId } from "mysql2";
 import { INBOX_TABLE_SQL } from "../../consumer-kit/stores/mysql/tables.ts";
-import type { Login } from "../environment.ts";
+import type { Login } from "../base/environment.ts";
 
 export interface MysqlConfig {
   bind: string;

@@ -1,4 +1,4 @@
-import type { Login } from "../environment.ts";
+import type { Login } from "../base/environment.ts";
 
 export interface RabbitmqConfig {
   /** The address that every listener binds. */

@@ -1,4 +1,4 @@
-import { type Address, SENTINEL_NAME } from "../environment.ts";
+import { type Address, SENTINEL_NAME } from "../base/environment.ts";
 
 interface Listener {
   bind: string;

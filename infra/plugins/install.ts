@@ -1,7 +1,7 @@
 import { readdir, realpath } from "node:fs/promises";
 import { delimiter, join } from "node:path";
 import { execa } from "execa";
-import { packagePath } from "../package.ts";
+import { packagePath } from "../base/package.ts";
 import { cachedFolder, fingerprint } from "./cache.ts";
 import type { PluginChoice } from "./choose.ts";
 import { installCommunity } from "./community.ts";

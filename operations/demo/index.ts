@@ -1,9 +1,9 @@
 import { execa } from "execa";
 import type { RowDataPacket } from "mysql2/promise";
 import { connect } from "../../consumer-kit/index.ts";
-import type { Environment } from "../../infra/environment.ts";
-import type { StackOutputs } from "../../infra/outputs.ts";
-import { moduleArguments } from "../../infra/package.ts";
+import type { Environment } from "../../infra/base/environment.ts";
+import type { StackOutputs } from "../../infra/base/outputs.ts";
+import { moduleArguments } from "../../infra/base/package.ts";
 import { defineTopology } from "../../topology/define.ts";
 import { withMysql } from "../clients.ts";
 import { withScratch } from "../scratch.ts";

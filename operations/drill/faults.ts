@@ -1,5 +1,5 @@
 import { setTimeout as sleep } from "node:timers/promises";
-import { type Server, start, stop } from "../../infra/local/server.ts";
+import { type Server, start, stop } from "../../infra/supervisor/server.ts";
 import type { FaultKind } from "./options.ts";
 import type { LocalServers } from "./servers.ts";
 import type { Traffic } from "./traffic.ts";

@@ -1,7 +1,7 @@
 import { setMaxListeners } from "node:events";
-import type { Environment } from "../../infra/environment.ts";
-import { MARK, processesUnder, terminate } from "../../infra/local/processes.ts";
-import { serversPath } from "../../infra/project.ts";
+import type { Environment } from "../../infra/base/environment.ts";
+import { MARK, processesUnder, terminate } from "../../infra/supervisor/processes.ts";
+import { serversPath } from "../../infra/base/project.ts";
 import { amqpUrls, managementOf, withMysql } from "../clients.ts";
 import { exclusively } from "../exclusive.ts";
 import { withScratch } from "../scratch.ts";

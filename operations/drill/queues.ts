@@ -1,6 +1,6 @@
 import { setTimeout as sleep } from "node:timers/promises";
-import type { Environment } from "../../infra/environment.ts";
-import { api, type Management } from "../../infra/management.ts";
+import type { Environment } from "../../infra/base/environment.ts";
+import { api, type Management } from "../../infra/clients/management.ts";
 import { compile } from "../../topology/compile.ts";
 import { parkedQueue } from "../../topology/names.ts";
 import { amqpUrls, connectAmqp } from "../clients.ts";

@@ -1,13 +1,13 @@
-import { assertWhole } from "../../infra/cluster.ts";
-import type { Address } from "../../infra/environment.ts";
-import { groupServers, savedGroup } from "../../infra/local/groups.ts";
-import { LOOPBACK } from "../../infra/local/ports.ts";
-import { runningPid } from "../../infra/local/processes.ts";
-import { type RedisSpec, startRedis } from "../../infra/local/redis.ts";
-import { type Server, start } from "../../infra/local/server.ts";
-import { api, type Management } from "../../infra/management.ts";
-import { ask, primaryOf } from "../../infra/redis-group.ts";
-import { retry } from "../../infra/wait.ts";
+import { assertWhole } from "../../infra/clients/cluster.ts";
+import type { Address } from "../../infra/base/environment.ts";
+import { groupServers, savedGroup } from "../../infra/targets/local/groups.ts";
+import { LOOPBACK } from "../../infra/targets/local/ports.ts";
+import { runningPid } from "../../infra/supervisor/processes.ts";
+import { type RedisSpec, startRedis } from "../../infra/targets/local/redis.ts";
+import { type Server, start } from "../../infra/supervisor/server.ts";
+import { api, type Management } from "../../infra/clients/management.ts";
+import { ask, primaryOf } from "../../infra/clients/redis-group.ts";
+import { retry } from "../../infra/base/wait.ts";
 
 const PATIENCE = { timeoutMs: 120_000 };
 const DELETE_BY_PATTERN = "for _, key in ipairs(redis.call('KEYS', ARGV[1])) do redis.call('DEL', key) end";

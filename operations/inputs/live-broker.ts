@@ -1,4 +1,4 @@
-import { Management } from "../../infra/management.ts";
+import { Management } from "../../infra/clients/management.ts";
 import type { BrokerDescription } from "../../policies/input.ts";
 import { readDefinitions } from "../../topology/definitions.ts";
 import { definitionsSource } from "./definitions-file.ts";

@@ -1,6 +1,6 @@
 import { vhostOf } from "../../infra/change/change.ts";
 import { depths, messages } from "../../infra/change/depths.ts";
-import { declaredObjects, type StackOutputs } from "../../infra/outputs.ts";
+import { declaredObjects, type StackOutputs } from "../../infra/base/outputs.ts";
 import { managementOf } from "../clients.ts";
 import type { Stack } from "../stack.ts";
 import { countQueues } from "./counts.ts";

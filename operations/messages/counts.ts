@@ -1,6 +1,6 @@
 import { vhostOf } from "../../infra/change/change.ts";
 import { type Depth, depths } from "../../infra/change/depths.ts";
-import { declaredObjects, type StackOutputs } from "../../infra/outputs.ts";
+import { declaredObjects, type StackOutputs } from "../../infra/base/outputs.ts";
 import { withChannel, withSession } from "./session.ts";
 
 /** The counts of those of these queues that answer. Only a quorum queue's `unacked` can be some seconds old. */

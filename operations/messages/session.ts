@@ -1,7 +1,7 @@
 import type { Channel, ChannelModel } from "amqplib";
-import type { Environment } from "../../infra/environment.ts";
-import type { Management } from "../../infra/management.ts";
-import { retry } from "../../infra/wait.ts";
+import type { Environment } from "../../infra/base/environment.ts";
+import type { Management } from "../../infra/clients/management.ts";
+import { retry } from "../../infra/base/wait.ts";
 import { amqpUrls, connectAmqp, managementOf } from "../clients.ts";
 import { progress } from "../terminal.ts";
 

@@ -1,7 +1,7 @@
 import { bind } from "../../infra/change/bindings.ts";
 import { imposedOn, limitsDeliveries } from "../../infra/change/imposed.ts";
 import { holdingQueue } from "../../infra/change/markers.ts";
-import { api } from "../../infra/management.ts";
+import { api } from "../../infra/clients/management.ts";
 import type { Session } from "../messages/session.ts";
 import { Stalled } from "./move.ts";
 

@@ -1,8 +1,8 @@
 import { queueChanges, vhostOf } from "../../infra/change/change.ts";
 import { holdingQueue, MIGRATION_PREVIEW, migrateCommand, migrationLock } from "../../infra/change/markers.ts";
-import { drift } from "../../infra/drift.ts";
-import { liveObjects } from "../../infra/live.ts";
-import { declaredObjects } from "../../infra/outputs.ts";
+import { drift } from "../../infra/change/drift.ts";
+import { liveObjects } from "../../infra/clients/live.ts";
+import { declaredObjects } from "../../infra/base/outputs.ts";
 import type { BrokerObjects } from "../../topology/broker-objects.ts";
 import { compile } from "../../topology/compile.ts";
 import { exclusively } from "../exclusive.ts";

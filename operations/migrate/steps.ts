@@ -2,7 +2,7 @@ import { bind, bindingsTo, type LiveBinding, unbind } from "../../infra/change/b
 import { queueChanges } from "../../infra/change/change.ts";
 import { messages, SAMPLE_AGE_MS } from "../../infra/change/depths.ts";
 import { imposedOn } from "../../infra/change/imposed.ts";
-import { api, ManagementError } from "../../infra/management.ts";
+import { api, ManagementError } from "../../infra/clients/management.ts";
 import type { BrokerObjects, Queue } from "../../topology/broker-objects.ts";
 import { readyIn, type Session, withChannel } from "../messages/session.ts";
 import { Holding } from "./holding.ts";

@@ -1,6 +1,6 @@
 import { vhostOf } from "../../infra/change/change.ts";
 import { messages } from "../../infra/change/depths.ts";
-import { declaredObjects, type StackOutputs } from "../../infra/outputs.ts";
+import { declaredObjects, type StackOutputs } from "../../infra/base/outputs.ts";
 import { withSession } from "../messages/session.ts";
 import type { Entry, Filter } from "./entry.ts";
 import { Parked, parkingQueues } from "./index.ts";

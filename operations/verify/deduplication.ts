@@ -1,7 +1,7 @@
 import { randomUUID } from "node:crypto";
 import type { ChannelModel, ConfirmChannel } from "amqplib";
-import type { Environment } from "../../infra/environment.ts";
-import { SCRATCH } from "../../infra/live.ts";
+import type { Environment } from "../../infra/base/environment.ts";
+import { SCRATCH } from "../../infra/clients/live.ts";
 import { DEDUPLICATION } from "../../topology/broker-objects.ts";
 import { amqpUrls, connectAmqp } from "../clients.ts";
 

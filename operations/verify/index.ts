@@ -1,11 +1,11 @@
 import type { RowDataPacket } from "mysql2/promise";
-import { assertWhole } from "../../infra/cluster.ts";
-import { drift } from "../../infra/drift.ts";
-import type { Address, Environment } from "../../infra/environment.ts";
-import { liveObjects } from "../../infra/live.ts";
-import { declaredObjects, type StackOutputs } from "../../infra/outputs.ts";
-import { assertReplicating, assertWatching, primaryOf } from "../../infra/redis-group.ts";
-import type { Servers } from "../../infra/target.ts";
+import { assertWhole } from "../../infra/clients/cluster.ts";
+import { drift } from "../../infra/change/drift.ts";
+import type { Address, Environment } from "../../infra/base/environment.ts";
+import { liveObjects } from "../../infra/clients/live.ts";
+import { declaredObjects, type StackOutputs } from "../../infra/base/outputs.ts";
+import { assertReplicating, assertWatching, primaryOf } from "../../infra/clients/redis-group.ts";
+import type { Servers } from "../../infra/base/target.ts";
 import { type BrokerObjects, DEDUPLICATION } from "../../topology/broker-objects.ts";
 import { managementOf, withMysql } from "../clients.ts";
 import { verifyDedupExchange, verifyDedupQueue } from "./deduplication.ts";

@@ -1,8 +1,8 @@
 /** The drill as a user runs it, on a full local stack. */
 import { afterAll, beforeAll, expect, test } from "vitest";
-import { LOOPBACK } from "../../infra/local/ports.ts";
-import { processesUnder } from "../../infra/local/processes.ts";
-import { ask, primaryOf } from "../../infra/redis-group.ts";
+import { LOOPBACK } from "../../infra/targets/local/ports.ts";
+import { processesUnder } from "../../infra/supervisor/processes.ts";
+import { ask, primaryOf } from "../../infra/clients/redis-group.ts";
 import { managementOf, withMysql } from "../../operations/clients.ts";
 import { FAULT_KINDS } from "../../operations/drill/options.ts";
 import type { Report } from "../../operations/drill/report.ts";

@@ -1,7 +1,7 @@
 import { beforeAll, expect, test, vi } from "vitest";
-import { LOOPBACK } from "../../infra/kubernetes/forward/plan.ts";
-import { forwardOf, layoutOf, NAMES } from "../../infra/kubernetes/layout.ts";
-import { ask, assertReplicating, assertWatching, primaryOf } from "../../infra/redis-group.ts";
+import { LOOPBACK } from "../../infra/targets/kubernetes/forward/plan.ts";
+import { forwardOf, layoutOf, NAMES } from "../../infra/targets/kubernetes/layout.ts";
+import { ask, assertReplicating, assertWatching, primaryOf } from "../../infra/clients/redis-group.ts";
 import { defineTopology } from "../../topology/index.ts";
 import { SMALL, useNamespace } from "./support/namespace.ts";
 

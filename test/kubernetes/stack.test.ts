@@ -1,10 +1,10 @@
 import { fileURLToPath } from "node:url";
 import { build } from "esbuild";
 import { beforeAll, expect, test, vi } from "vitest";
-import { assertWhole } from "../../infra/cluster.ts";
-import { throughForward } from "../../infra/kubernetes/forward/plan.ts";
-import { api } from "../../infra/management.ts";
-import type { StackOutputs } from "../../infra/outputs.ts";
+import { assertWhole } from "../../infra/clients/cluster.ts";
+import { throughForward } from "../../infra/targets/kubernetes/forward/plan.ts";
+import { api } from "../../infra/clients/management.ts";
+import type { StackOutputs } from "../../infra/base/outputs.ts";
 import { managementOf, withMysql } from "../../operations/clients.ts";
 import { verify } from "../../operations/verify/index.ts";
 import { compile, defineTopology } from "../../topology/index.ts";

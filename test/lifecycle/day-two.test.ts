@@ -4,7 +4,7 @@ import { hostname } from "node:os";
 import { join } from "node:path";
 import { execa } from "execa";
 import { afterAll, beforeAll, describe, expect, it } from "vitest";
-import { api } from "../../infra/management.ts";
+import { api } from "../../infra/clients/management.ts";
 import { project, stockPulumi } from "../support/project.ts";
 import { ids, idsOf, openVhost, traffic, type Vhost } from "../servers/operations/support.ts";
 

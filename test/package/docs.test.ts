@@ -2,7 +2,7 @@ import { existsSync, readdirSync, readFileSync } from "node:fs";
 import { dirname, join } from "node:path";
 import ts from "typescript";
 import { expect, it } from "vitest";
-import { packagePath } from "../../infra/package.ts";
+import { packagePath } from "../../infra/base/package.ts";
 
 const pages = ["README.md", ...readdirSync(packagePath("docs")).map((name) => `docs/${name}`)].map((name) => ({
   path: packagePath(name),

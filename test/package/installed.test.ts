@@ -5,7 +5,7 @@ import { join } from "node:path";
 import { parseEnv } from "node:util";
 import { execa } from "execa";
 import { afterAll, beforeAll, describe, expect, it } from "vitest";
-import { packagePath } from "../../infra/package.ts";
+import { packagePath } from "../../infra/base/package.ts";
 import { withMysql } from "../../operations/clients.ts";
 import { removeWithServers } from "../support/servers.ts";
 

@@ -1,7 +1,7 @@
 import { readFileSync } from "node:fs";
 import { join } from "node:path";
 import { execa } from "execa";
-import { installTools } from "../../infra/local/tools.ts";
+import { installTools } from "../../infra/supervisor/tools.ts";
 import { scratchDir } from "./servers.ts";
 
 /** A new certificate authority, and a certificate from it for a server on loopback. */

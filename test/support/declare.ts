@@ -1,4 +1,4 @@
-import { api, type Management } from "../../infra/management.ts";
+import { api, type Management } from "../../infra/clients/management.ts";
 import type { BrokerObjects } from "../../topology/broker-objects.ts";
 
 /** Puts broker objects, such as `compile(topology)`, on a broker without Pulumi. Users and permissions are left out. */

@@ -1,7 +1,7 @@
 import { mkdirSync, mkdtempSync } from "node:fs";
 import { join } from "node:path";
-import { installTools } from "../../infra/local/tools.ts";
-import { packagePath } from "../../infra/package.ts";
+import { installTools } from "../../infra/supervisor/tools.ts";
+import { packagePath } from "../../infra/base/package.ts";
 import { removeWithServers } from "./servers.ts";
 
 /** Gives the run a folder. It lies in the checkout, so that a Pulumi project in it finds oncemq and its packages. */

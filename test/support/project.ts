@@ -4,8 +4,8 @@ import { delimiter, join } from "node:path";
 import { parseEnv } from "node:util";
 import { execa, type Options } from "execa";
 import { parseDocument } from "yaml";
-import { readOrEmpty } from "../../infra/local/processes.ts";
-import { packagePath } from "../../infra/package.ts";
+import { readOrEmpty } from "../../infra/supervisor/processes.ts";
+import { packagePath } from "../../infra/base/package.ts";
 import { removeWithServers, scratchDir } from "./servers.ts";
 
 /** A folder with the stock Pulumi CLI, its language host and the official providers. Suites that need it skip without. */

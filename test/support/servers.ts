@@ -2,23 +2,23 @@
 import { randomBytes } from "node:crypto";
 import { existsSync, mkdirSync, mkdtempSync, readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
-import { assertWhole } from "../../infra/cluster.ts";
-import { mysqlUrl, url } from "../../infra/environment.ts";
-import { removeServers } from "../../infra/local/groups.ts";
-import { withLock } from "../../infra/local/lock.ts";
-import { mysqlServer, type MysqlSpec } from "../../infra/local/mysql.ts";
-import { freePorts, LOOPBACK } from "../../infra/local/ports.ts";
-import { rabbitmqServers, type RabbitmqSpec } from "../../infra/local/rabbitmq.ts";
-import { redisServers, type RedisSpec, startRedis } from "../../infra/local/redis.ts";
-import { start, startAll } from "../../infra/local/server.ts";
-import { BROKER_VERSION, installTools } from "../../infra/local/tools.ts";
-import { Management } from "../../infra/management.ts";
+import { assertWhole } from "../../infra/clients/cluster.ts";
+import { mysqlUrl, url } from "../../infra/base/environment.ts";
+import { removeServers } from "../../infra/targets/local/groups.ts";
+import { withLock } from "../../infra/supervisor/lock.ts";
+import { mysqlServer, type MysqlSpec } from "../../infra/targets/local/mysql.ts";
+import { freePorts, LOOPBACK } from "../../infra/targets/local/ports.ts";
+import { rabbitmqServers, type RabbitmqSpec } from "../../infra/targets/local/rabbitmq.ts";
+import { redisServers, type RedisSpec, startRedis } from "../../infra/targets/local/redis.ts";
+import { start, startAll } from "../../infra/supervisor/server.ts";
+import { BROKER_VERSION, installTools } from "../../infra/supervisor/tools.ts";
+import { Management } from "../../infra/clients/management.ts";
 import { choosePlugin, storeEnvironment } from "../../infra/plugins/choose.ts";
-import { retry } from "../../infra/wait.ts";
+import { retry } from "../../infra/base/wait.ts";
 
 // Faults: `stop(server, "SIGKILL")` then `start(server)`; `signal(runningPid(server.dir)!, "SIGSTOP")`.
-export { runningPid, signal } from "../../infra/local/processes.ts";
-export { start, startAll, stop } from "../../infra/local/server.ts";
+export { runningPid, signal } from "../../infra/supervisor/processes.ts";
+export { start, startAll, stop } from "../../infra/supervisor/server.ts";
 
 export const uniqueName = (prefix = "test") => `${prefix}-${randomBytes(5).toString("hex")}`;
 const secret = () => randomBytes(16).toString("hex");

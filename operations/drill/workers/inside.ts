@@ -5,7 +5,7 @@ import type { Socket } from "node:net";
 import { createInterface } from "node:readline";
 import { setTimeout as sleep } from "node:timers/promises";
 import { connect, type Kit } from "../../../consumer-kit/index.ts";
-import { retry } from "../../../infra/wait.ts";
+import { retry } from "../../../infra/base/wait.ts";
 import { type Moment, type News, type Order, REPORT_FD, type Send, type Strike } from "./protocol.ts";
 
 const sockets = new Set<Socket>();

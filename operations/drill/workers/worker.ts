@@ -2,8 +2,8 @@ import { type ChildProcess, spawn } from "node:child_process";
 import { EventEmitter, once } from "node:events";
 import { createInterface } from "node:readline";
 import type { Readable } from "node:stream";
-import type { Environment } from "../../../infra/environment.ts";
-import { moduleArguments } from "../../../infra/package.ts";
+import type { Environment } from "../../../infra/base/environment.ts";
+import { moduleArguments } from "../../../infra/base/package.ts";
 import { type News, type Order, REPORT_FD, type Strike } from "./protocol.ts";
 
 export interface WorkerSpec {

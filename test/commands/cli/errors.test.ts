@@ -3,7 +3,7 @@ import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { execa } from "execa";
 import { describe, expect, it, type TestContext } from "vitest";
-import { packagePath } from "../../../infra/package.ts";
+import { packagePath } from "../../../infra/base/package.ts";
 
 function folder({ onTestFinished }: TestContext, files: Record<string, string> = {}) {
   const cwd = mkdtempSync(join(tmpdir(), "oncemq-cli-"));

@@ -4,7 +4,7 @@ import { join } from "node:path";
 import { execa } from "execa";
 import { afterAll, expect, test } from "vitest";
 import { drill } from "../../../operations/drill/index.ts";
-import { packagePath } from "../../../infra/package.ts";
+import { packagePath } from "../../../infra/base/package.ts";
 
 const cwd = mkdtempSync(join(tmpdir(), "oncemq-drill-"));
 afterAll(() => rmSync(cwd, { recursive: true }));

@@ -2,7 +2,7 @@
 import * as pulumi from "@pulumi/pulumi";
 import { MockMonitor } from "@pulumi/pulumi/runtime/mocks.js";
 import { execa, getOneMessage, sendMessage } from "execa";
-import * as components from "../../../infra/kubernetes/index.ts";
+import * as components from "../../../infra/targets/kubernetes/index.ts";
 import { stack } from "../../../infra/stack.ts";
 import { defineTopology } from "../../../topology/index.ts";
 import type { Resource, Result, Run } from "./mocks.ts";

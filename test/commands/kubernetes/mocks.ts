@@ -1,6 +1,6 @@
 import { fileURLToPath } from "node:url";
 import { execa } from "execa";
-import type { StackOutputs } from "../../../infra/outputs.ts";
+import type { StackOutputs } from "../../../infra/base/outputs.ts";
 
 export interface Run {
   /** The stack's configuration, for the whole program. */

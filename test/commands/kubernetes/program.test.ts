@@ -1,6 +1,6 @@
 import { beforeAll, describe, expect, test } from "vitest";
 import { parseAllDocuments } from "yaml";
-import { render } from "../../../infra/kubernetes/render.ts";
+import { render } from "../../../infra/targets/kubernetes/render.ts";
 import { defineTopology } from "../../../topology/index.ts";
 import { type Resource, type Result, runMocked } from "./mocks.ts";
 

@@ -1,7 +1,7 @@
 import { execa } from "execa";
 import { expect, test } from "vitest";
 import { parseAllDocuments } from "yaml";
-import { packagePath } from "../../../infra/package.ts";
+import { packagePath } from "../../../infra/base/package.ts";
 
 test("oncemq render prints the shipped staging stack, with no cluster and no password", async () => {
   const { stdout } = await execa({ cwd: packagePath() })`${process.execPath} cli/oncemq.js render`;

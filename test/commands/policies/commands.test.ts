@@ -2,7 +2,7 @@ import { readFileSync } from "node:fs";
 import { Readable } from "node:stream";
 import { execa } from "execa";
 import { describe, expect, test } from "vitest";
-import { packagePath } from "../../../infra/package.ts";
+import { packagePath } from "../../../infra/base/package.ts";
 import { folder, HOSTILE, SHOP, shopText } from "../../unit/policies/files.ts";
 
 const { dir, write } = folder();

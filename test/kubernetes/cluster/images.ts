@@ -4,7 +4,7 @@ import { copyFile, mkdir, rm, symlink, writeFile } from "node:fs/promises";
 import { join } from "node:path";
 import { pipeline } from "node:stream/promises";
 import { execa } from "execa";
-import { IMAGES } from "../../../infra/kubernetes/images.ts";
+import { IMAGES } from "../../../infra/targets/kubernetes/images.ts";
 import { cached, conda, debian } from "./install.ts";
 
 /** Nothing answers to this name: the images are loaded straight into the node. */

@@ -4,8 +4,8 @@ import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { execa } from "execa";
 import { afterAll, afterEach, beforeAll, vi } from "vitest";
-import { openForward } from "../../../infra/kubernetes/forward/open.ts";
-import type { Forward } from "../../../infra/kubernetes/forward/plan.ts";
+import { openForward } from "../../../infra/targets/kubernetes/forward/open.ts";
+import type { Forward } from "../../../infra/targets/kubernetes/forward/plan.ts";
 import { type Run, runMocked } from "../../commands/kubernetes/mocks.ts";
 
 const { ONCEMQ_TEST_KUBECONFIG, ONCEMQ_TEST_REGISTRY } = process.env;

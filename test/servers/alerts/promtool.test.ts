@@ -2,7 +2,7 @@ import { readFileSync } from "node:fs";
 import { execa } from "execa";
 import { describe, expect, test } from "vitest";
 import { parse } from "yaml";
-import { packagePath } from "../../../infra/package.ts";
+import { packagePath } from "../../../infra/base/package.ts";
 
 const promtool = (...args: string[]) =>
   execa("promtool", args, { cwd: packagePath("alerts"), all: true, reject: false });

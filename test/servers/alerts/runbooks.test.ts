@@ -1,8 +1,8 @@
 /** The steps of docs/alerts.md, on real servers. */
 import { afterAll, beforeAll, expect, test } from "vitest";
 import { connect, type Guard, type Kit, layered, redisGuard } from "../../../consumer-kit/index.ts";
-import { LOOPBACK } from "../../../infra/local/ports.ts";
-import { ask } from "../../../infra/redis-group.ts";
+import { LOOPBACK } from "../../../infra/targets/local/ports.ts";
+import { ask } from "../../../infra/clients/redis-group.ts";
 import { withMysql } from "../../../operations/clients.ts";
 import { withScratch } from "../../../operations/scratch.ts";
 import { defineTopology } from "../../../topology/index.ts";

@@ -1,6 +1,6 @@
 import { execa } from "execa";
 import { expect, test } from "vitest";
-import { packagePath } from "../../../infra/package.ts";
+import { packagePath } from "../../../infra/base/package.ts";
 import { sharedMysql } from "../../support/servers.ts";
 
 const HOUR_MS = 3_600_000;

@@ -1,6 +1,6 @@
 import { afterAll, expect, test, vi } from "vitest";
 import { inbox } from "../../../consumer-kit/index.ts";
-import { api, Management } from "../../../infra/management.ts";
+import { api, Management } from "../../../infra/clients/management.ts";
 import { compile, defineTopology } from "../../../topology/index.ts";
 import { declare } from "../../support/declare.ts";
 import { privateBroker, start, stop } from "../../support/servers.ts";

@@ -2,7 +2,7 @@ import { readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { afterAll, expect, test } from "vitest";
 import shop from "../../../examples/topology.ts";
-import { api } from "../../../infra/management.ts";
+import { api } from "../../../infra/clients/management.ts";
 import { compile } from "../../../topology/index.ts";
 import { declare } from "../../support/declare.ts";
 import { scratchDir, uniqueName } from "../../support/servers.ts";

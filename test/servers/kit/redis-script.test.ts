@@ -2,7 +2,7 @@ import fc from "fast-check";
 import { Redis } from "ioredis";
 import { expect, onTestFinished, test } from "vitest";
 import { RedisScript } from "../../../consumer-kit/stores/redis/script.ts";
-import { LOOPBACK } from "../../../infra/local/ports.ts";
+import { LOOPBACK } from "../../../infra/targets/local/ports.ts";
 import { sharedRedis, uniqueName } from "../../support/servers.ts";
 
 const SETTINGS = { leaseMs: 600_000, retentionMs: 3_600_000, timeoutMs: 60_000, replicas: 0 };

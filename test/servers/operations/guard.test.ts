@@ -3,7 +3,7 @@ import { bind } from "../../../infra/change/bindings.ts";
 import { guard, type GuardOptions } from "../../../infra/change/guard.ts";
 import { holdingQueue, migrationLock } from "../../../infra/change/markers.ts";
 import { retire } from "../../../infra/change/retire.ts";
-import { api } from "../../../infra/management.ts";
+import { api } from "../../../infra/clients/management.ts";
 import { ids, idsOf, openVhost } from "./support.ts";
 
 const NOTHING = { vhosts: [], exchanges: [], queues: [], bindings: [] };

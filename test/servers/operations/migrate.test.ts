@@ -1,9 +1,9 @@
 import { describe, it, type TestContext, vi } from "vitest";
 import { bind, bindingsTo } from "../../../infra/change/bindings.ts";
 import { holdingQueue, migrationLock } from "../../../infra/change/markers.ts";
-import { drift } from "../../../infra/drift.ts";
-import { liveObjects } from "../../../infra/live.ts";
-import { api } from "../../../infra/management.ts";
+import { drift } from "../../../infra/change/drift.ts";
+import { liveObjects } from "../../../infra/clients/live.ts";
+import { api } from "../../../infra/clients/management.ts";
 import { type Session, withLocks, withSession } from "../../../operations/messages/session.ts";
 import { planMigration } from "../../../operations/migrate/steps.ts";
 import { sharedBroker } from "../../support/servers.ts";

@@ -7,7 +7,7 @@ import * as parked from "../../../cli/parked.ts";
 import { openStack } from "../../../cli/stack-option.ts";
 import * as status from "../../../cli/status.ts";
 import { holdingQueue } from "../../../infra/change/markers.ts";
-import { api } from "../../../infra/management.ts";
+import { api } from "../../../infra/clients/management.ts";
 import { sharedRedis } from "../../support/servers.ts";
 import { ids, openVhost } from "./support.ts";
 

@@ -1,11 +1,11 @@
 import type { ConfirmChannel, GetMessage, Options } from "amqplib";
 import { connect, type ConnectOptions, unguarded } from "../../../consumer-kit/index.ts";
-import { bindingName } from "../../../infra/drift.ts";
-import { environment } from "../../../infra/environment.ts";
-import { liveObjects } from "../../../infra/live.ts";
-import { api } from "../../../infra/management.ts";
-import { manifest } from "../../../infra/manifest.ts";
-import type { StackOutputs } from "../../../infra/outputs.ts";
+import { bindingName } from "../../../infra/change/drift.ts";
+import { environment } from "../../../infra/base/environment.ts";
+import { liveObjects } from "../../../infra/clients/live.ts";
+import { api } from "../../../infra/clients/management.ts";
+import { manifest } from "../../../infra/base/manifest.ts";
+import type { StackOutputs } from "../../../infra/base/outputs.ts";
 import { connectAmqp } from "../../../operations/clients.ts";
 import { compile, defineTopology } from "../../../topology/index.ts";
 import { declare } from "../../support/declare.ts";

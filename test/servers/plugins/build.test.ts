@@ -1,8 +1,8 @@
 import { mkdirSync, readdirSync, readFileSync, statSync } from "node:fs";
 import { join } from "node:path";
 import { expect, test } from "vitest";
-import { BROKER_VERSION, installTools } from "../../../infra/local/tools.ts";
-import { packagePath } from "../../../infra/package.ts";
+import { BROKER_VERSION, installTools } from "../../../infra/supervisor/tools.ts";
+import { packagePath } from "../../../infra/base/package.ts";
 import { choosePlugin } from "../../../infra/plugins/choose.ts";
 import { installPlugin } from "../../../infra/plugins/install.ts";
 import { scratchDir } from "../../support/servers.ts";

@@ -1,7 +1,7 @@
 /** A vhost of one test's own, and a plain AMQP client that tells what the broker answered to each publish. */
 import amqp, { type ConfirmChannel, type Options } from "amqplib";
 import { onTestFinished } from "vitest";
-import { api } from "../../../infra/management.ts";
+import { api } from "../../../infra/clients/management.ts";
 import { type sharedBroker, uniqueName } from "../../support/servers.ts";
 
 export type Broker = Awaited<ReturnType<typeof sharedBroker>>;

@@ -1,7 +1,7 @@
 /** What an operator can do to one node of a private broker. */
 import { join } from "node:path";
 import { execa } from "execa";
-import type { Server } from "../../../infra/local/server.ts";
+import type { Server } from "../../../infra/supervisor/server.ts";
 
 export async function rabbitmqctl({ command, dir, env }: Server, ...args: string[]) {
   const program = join(command[0], "..", "rabbitmqctl");

@@ -1,8 +1,8 @@
 import { dirname } from "node:path";
 import { afterAll, beforeAll, describe, expect, test } from "vitest";
-import { rabbitmqServers } from "../../../infra/local/rabbitmq.ts";
-import { BROKER_VERSION, installTools } from "../../../infra/local/tools.ts";
-import { api } from "../../../infra/management.ts";
+import { rabbitmqServers } from "../../../infra/targets/local/rabbitmq.ts";
+import { BROKER_VERSION, installTools } from "../../../infra/supervisor/tools.ts";
+import { api } from "../../../infra/clients/management.ts";
 import { choosePlugin } from "../../../infra/plugins/choose.ts";
 import { privateBroker, start, startAll, stop } from "../../support/servers.ts";
 import { connect, DEDUP, newVhost } from "./client.ts";

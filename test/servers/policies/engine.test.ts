@@ -1,8 +1,8 @@
 // The rules under the real Pulumi engine: in the component, and in the pack.
 import { relative } from "node:path";
 import { beforeAll, describe, expect, test, type TestContext } from "vitest";
-import { api } from "../../../infra/management.ts";
-import { packagePath } from "../../../infra/package.ts";
+import { api } from "../../../infra/clients/management.ts";
+import { packagePath } from "../../../infra/base/package.ts";
 import { project, type Project, stockPulumi } from "../../support/project.ts";
 import { sharedBroker, uniqueName } from "../../support/servers.ts";
 import type { TestBroker } from "./harm.ts";

@@ -1,7 +1,7 @@
 /** Runs one experiment on a real broker twice: on objects that a rule calls an error, and on their near miss. */
 import { connect, type ConfirmChannel } from "amqplib";
 import { expect, onTestFinished } from "vitest";
-import { api, ManagementError } from "../../../infra/management.ts";
+import { api, ManagementError } from "../../../infra/clients/management.ts";
 import { check, type CheckInput } from "../../../policies/index.ts";
 import type { BrokerObjects } from "../../../topology/broker-objects.ts";
 import { type sharedBroker, uniqueName } from "../../support/servers.ts";

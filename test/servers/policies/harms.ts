@@ -1,6 +1,6 @@
 /** The harm behind each error rule. An experiment's result is mostly the number of messages left in the vhost. */
 import { expect } from "vitest";
-import { api } from "../../../infra/management.ts";
+import { api } from "../../../infra/clients/management.ts";
 import { start, stop } from "../../support/servers.ts";
 import {
   bind,

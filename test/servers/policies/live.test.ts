@@ -1,7 +1,7 @@
 import { execa } from "execa";
 import { beforeAll, expect, onTestFinished, test } from "vitest";
-import { api, withLogin } from "../../../infra/management.ts";
-import { packagePath } from "../../../infra/package.ts";
+import { api, withLogin } from "../../../infra/clients/management.ts";
+import { packagePath } from "../../../infra/base/package.ts";
 import { checkSource } from "../../../operations/check.ts";
 import { importSource } from "../../../operations/import.ts";
 import { readSource } from "../../../operations/inputs/source.ts";

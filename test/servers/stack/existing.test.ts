@@ -1,7 +1,7 @@
 import { parseEnv } from "node:util";
 import { afterAll, beforeAll, describe, expect, it } from "vitest";
 import { connect } from "../../../consumer-kit/index.ts";
-import { freePorts } from "../../../infra/local/ports.ts";
+import { freePorts } from "../../../infra/targets/local/ports.ts";
 import { verify } from "../../../operations/verify/index.ts";
 import { certificates } from "../../support/certificates.ts";
 import { project, type Project } from "../../support/project.ts";

@@ -3,7 +3,7 @@ import { readdirSync, readlinkSync } from "node:fs";
 import { join } from "node:path";
 import { connect } from "amqplib";
 import { Redis } from "ioredis";
-import { processesUnder, readOrEmpty } from "../../../infra/local/processes.ts";
+import { processesUnder, readOrEmpty } from "../../../infra/supervisor/processes.ts";
 import { withMysql } from "../../../operations/clients.ts";
 import type { Project } from "../../support/project.ts";
 

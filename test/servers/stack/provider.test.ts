@@ -1,6 +1,6 @@
 // One suite for the embedded rabbitmq provider and for the official one, so that ours is no more lenient.
 import { afterAll, beforeAll, describe, expect, it } from "vitest";
-import { api, type Management } from "../../../infra/management.ts";
+import { api, type Management } from "../../../infra/clients/management.ts";
 import { project, type Project, stockPulumi } from "../../support/project.ts";
 import { sharedBroker, uniqueName } from "../../support/servers.ts";
 

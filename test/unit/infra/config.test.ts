@@ -3,7 +3,7 @@ import { describe, expect, it } from "vitest";
 import { appSql } from "../../../infra/config/mysql.ts";
 import { administratorConf } from "../../../infra/config/rabbitmq.ts";
 import { redisConf } from "../../../infra/config/redis.ts";
-import { environment } from "../../../infra/environment.ts";
+import { environment } from "../../../infra/base/environment.ts";
 
 const address = { host: "127.0.0.1", port: 1 };
 

@@ -4,10 +4,10 @@ import { type AddressInfo, connect, type Server } from "node:net";
 import { Readable } from "node:stream";
 import { text } from "node:stream/consumers";
 import { describe, expect, onTestFinished, test } from "vitest";
-import { managementProxy } from "../../../infra/kubernetes/forward/management.ts";
-import { type Forward, LOOPBACK, throughForward } from "../../../infra/kubernetes/forward/plan.ts";
-import { Forbidden, Pods } from "../../../infra/kubernetes/forward/pods.ts";
-import { translateSentinel } from "../../../infra/kubernetes/forward/sentinel.ts";
+import { managementProxy } from "../../../infra/targets/kubernetes/forward/management.ts";
+import { type Forward, LOOPBACK, throughForward } from "../../../infra/targets/kubernetes/forward/plan.ts";
+import { Forbidden, Pods } from "../../../infra/targets/kubernetes/forward/pods.ts";
+import { translateSentinel } from "../../../infra/targets/kubernetes/forward/sentinel.ts";
 
 async function listen(server: Server) {
   await once(server.listen(0, LOOPBACK), "listening");

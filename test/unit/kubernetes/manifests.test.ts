@@ -1,6 +1,6 @@
 import { describe, expect, test } from "vitest";
 import { parseAllDocuments } from "yaml";
-import { render } from "../../../infra/kubernetes/render.ts";
+import { render } from "../../../infra/targets/kubernetes/render.ts";
 import { defineTopology } from "../../../topology/index.ts";
 
 const parse = (yaml: string): any[] => parseAllDocuments(yaml, { version: "1.1" }).map((each) => each.toJS());

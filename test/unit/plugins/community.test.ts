@@ -8,7 +8,7 @@ import { join } from "node:path";
 import { execa } from "execa";
 import { zipSync } from "fflate";
 import { afterEach, beforeEach, describe, expect, onTestFinished, test, vi } from "vitest";
-import { packagePath } from "../../../infra/package.ts";
+import { packagePath } from "../../../infra/base/package.ts";
 import { choosePlugin } from "../../../infra/plugins/choose.ts";
 import { installPlugin } from "../../../infra/plugins/install.ts";
 

@@ -1,7 +1,7 @@
 import { execFileSync } from "node:child_process";
 import { readFileSync } from "node:fs";
 import { join } from "node:path";
-import { installTools } from "../../../../infra/local/tools.ts";
+import { installTools } from "../../../../infra/supervisor/tools.ts";
 import { scratchDir } from "../../../support/servers.ts";
 
 /** A new certificate authority, and a certificate from it for this machine's loopback. */

@@ -1,0 +1,95 @@
+import { createHash } from "node:crypto";
+import * as pulumi from "@pulumi/pulumi";
+import * as rabbitmq from "@pulumi/rabbitmq";
+import type { Arguments, BrokerObjects } from "../../topology/broker-objects.ts";
+
+interface Declaration {
+  objects: BrokerObjects;
+  users: { name: string; password: pulumi.Input<string> }[];
+  keepVhost?: boolean;
+}
+
+/**
+ * Registers one resource for each broker object. Each is named after its identity on the broker and deleted before it
+ * is replaced: otherwise Pulumi "creates" what is already there, and then deletes it as the old one.
+ * Gives the bindings, which come after everything that they join.
+ */
+export function createObjects(
+  prefix: string,
+  { objects, users, keepVhost }: Declaration,
+  shared: pulumi.CustomResourceOptions,
+): rabbitmq.Binding[] {
+  const opts = { ...shared, deleteBeforeReplace: true };
+  // These names are stored in users' state. ":" is escaped because "::" separates the parts of a URN.
+  const id = (...parts: string[]): string =>
+    [prefix, ...parts.map((part) => part.replace(/[%/:]/g, encodeURIComponent))].join("/");
+
+  // A reference through a resource's output orders the two, and re-creates a binding when its queue is replaced.
+  const outputs = new Map<string, pulumi.Output<string>>();
+  const remember = (output: pulumi.Output<string>, ...key: string[]): unknown => outputs.set(id(...key), output);
+  const refer = (...key: string[]): pulumi.Input<string> => outputs.get(id(...key)) ?? (key.at(-1) as string);
+
+  for (const { name } of objects.vhosts) {
+    remember(new rabbitmq.VHost(id(name), { name }, { ...opts, retainOnDelete: keepVhost }).name, "vhost", name);
+  }
+
+  for (const { vhost, name, type, durable, auto_delete: autoDelete, arguments: args } of objects.exchanges) {
+    const settings = { type, durable, autoDelete, arguments: args as Record<string, string> };
+    // The provider plans an update for changed settings, and then cannot make it.
+    const own = { ...opts, replaceOnChanges: ["settings"] };
+    const exchange = new rabbitmq.Exchange(id(vhost, name), { vhost: refer("vhost", vhost), name, settings }, own);
+    remember(exchange.name, "exchange", vhost, name);
+  }
+
+  for (const { vhost, name, durable, auto_delete: autoDelete, arguments: args } of objects.queues) {
+    // A plain queue may state no type. RabbitMQ would add one, and the provider would then replace the queue.
+    const settings = { durable, autoDelete, argumentsJson: toJson({ "x-queue-type": "classic", ...args }) };
+    const queue = new rabbitmq.Queue(id(vhost, name), { vhost: refer("vhost", vhost), name, settings }, opts);
+    remember(queue.name, "queue", vhost, name);
+  }
+
+  for (const { vhost, name, pattern, priority, "apply-to": applyTo, definition } of objects.policies) {
+    const texts = Object.fromEntries(Object.entries(definition).map(([key, value]) => [key, String(value)]));
+    const policy = { pattern, priority, applyTo, definition: texts };
+    new rabbitmq.Policy(id(vhost, name), { vhost: refer("vhost", vhost), name, policy }, opts);
+  }
+
+  const bindings = objects.bindings.map((binding) => {
+    const { vhost, source, destination, destination_type: type, routing_key: routingKey } = binding;
+    const argumentsJson = toJson(binding.arguments);
+    const digest = argumentsJson ? [createHash("sha256").update(argumentsJson).digest("hex").slice(0, 16)] : [];
+    return new rabbitmq.Binding(
+      id(vhost, source, type, destination, routingKey, ...digest),
+      {
+        vhost: refer("vhost", vhost),
+        source: refer("exchange", vhost, source),
+        destination: refer(type, vhost, destination),
+        destinationType: type,
+        routingKey,
+        argumentsJson,
+      },
+      opts,
+    );
+  });
+
+  for (const { name, password } of users) {
+    remember(new rabbitmq.User(id(name), { name, password }, opts).name, "user", name);
+  }
+
+  for (const { vhost, user, ...permissions } of objects.permissions) {
+    // A dedup exchange remembers a key that it could not route, so nobody may publish before every binding is there.
+    const own = { ...opts, dependsOn: bindings };
+    new rabbitmq.Permissions(
+      id(vhost, user),
+      { vhost: refer("vhost", vhost), user: refer("user", user), permissions },
+      own,
+    );
+  }
+  return bindings;
+}
+
+/** Keeps the values' types, which the provider's `arguments` would turn into strings. The keys' order does not show. */
+function toJson(args: Arguments): string | undefined {
+  const entries = Object.entries(args).sort(([a], [b]) => (a < b ? -1 : 1));
+  return entries.length > 0 ? JSON.stringify(Object.fromEntries(entries)) : undefined;
+}

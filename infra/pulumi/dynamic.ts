@@ -1,0 +1,29 @@
+import * as pulumi from "@pulumi/pulumi";
+import type { providers } from "../providers.ts";
+
+/**
+ * A resource whose provider is in providers.ts. Pulumi's own `dynamic.Resource` would store the provider's code in
+ * the state, and run that old code for a later delete. This stores only a pointer to the installed release.
+ */
+export class DynamicResource<Outputs> extends pulumi.CustomResource {
+  declare readonly result: pulumi.Output<Outputs>;
+
+  constructor(
+    type: keyof typeof providers,
+    name: string,
+    /** Stored encrypted. */
+    spec: pulumi.Input<object>,
+    opts: pulumi.CustomResourceOptions = {},
+  ) {
+    const pointer =
+      'const { load } = require("node:module").createRequire(process.cwd() + "/")("oncemq/load");' +
+      'exports.handler = () => Object.fromEntries(["diff", "create", "update", "delete"].map((method) => ' +
+      `[method, async (...args) => (await load("infra/providers")).providers.${type}[method](...args)]));`;
+    super(
+      `pulumi-nodejs:dynamic/oncemq:${type}`,
+      name,
+      { __provider: pointer, spec: pulumi.secret(spec), result: undefined },
+      pulumi.mergeOptions(opts, { additionalSecretOutputs: ["spec"] }),
+    );
+  }
+}

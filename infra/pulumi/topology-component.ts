@@ -1,0 +1,98 @@
+import { readFileSync } from "node:fs";
+import * as pulumi from "@pulumi/pulumi";
+import * as rabbitmq from "@pulumi/rabbitmq";
+import { type BrokerDescription, topologyInput } from "../../policies/input.ts";
+import type { Settings } from "../../policies/settings.ts";
+import { compile } from "../../topology/compile.ts";
+import { appUser } from "../../topology/names.ts";
+import type { Topology } from "../../topology/schema.ts";
+import { createObjects } from "./broker-resources.ts";
+import { stateReader } from "../change/deployed.ts";
+import { MIGRATION_PREVIEW } from "../change/markers.ts";
+import { retire } from "../change/retire.ts";
+import { enforce, failForUser } from "./enforce.ts";
+import { Management, withLogin } from "../clients/management.ts";
+import { preflight } from "../change/preflight.ts";
+
+export interface BrokerConnection {
+  /** The management API, such as "https://rabbitmq.internal:15671". */
+  endpoint: pulumi.Input<string>;
+  /** An administrator. */
+  username: pulumi.Input<string>;
+  password: pulumi.Input<string>;
+  /** The path of a private certificate authority's PEM file. */
+  cacertFile?: string;
+  /** When the broker is made by the same program: any output that resolves once it has started. */
+  ready?: pulumi.Input<unknown>;
+}
+
+export interface BrokerTopologyArgs {
+  topology: Topology;
+  connection: BrokerConnection;
+  /** Each app's password on the broker. */
+  passwords?: Record<string, pulumi.Input<string>>;
+  /** What the rules should know about the broker. Nothing is declared until `nodes` of them run. */
+  broker?: BrokerDescription;
+  rules?: Settings;
+  /** Leave the vhost in place on destroy, because it holds other people's objects too. Default: false. */
+  keepVhost?: boolean;
+}
+
+/**
+ * A topology as `@pulumi/rabbitmq` resources. It stops before it creates anything on a rule's error, and on a change
+ * that would lose messages or bindings.
+ */
+export class BrokerTopology extends pulumi.ComponentResource {
+  /** Resolves once every binding is in place, and what leaves the topology is safe to delete. */
+  readonly applied: pulumi.Output<void>;
+
+  constructor(name: string, args: BrokerTopologyArgs, opts: pulumi.ComponentResourceOptions = {}) {
+    const { topology, connection, broker = {}, rules: { custom, ...rules } = {} } = args;
+    enforce(topologyInput(topology, broker), args.rules, { warnAbout: "objects" });
+    const users = Object.keys(topology.apps).map((app) => {
+      const password = args.passwords?.[app];
+      if (password === undefined) throw new pulumi.RunError(`Topology "${name}" has no password for the app "${app}".`);
+      return { name: appUser(topology.vhost, app), password };
+    });
+    // The policy pack reads these inputs, as it cannot read the stack's settings.
+    super("oncemq:index:Topology", name, { broker, rules }, opts);
+
+    const objects = compile(topology);
+    const { endpoint, username, cacertFile } = connection;
+    const password = pulumi.secret(connection.password);
+    const ca = cacertFile === undefined ? undefined : readFileSync(cacertFile, "utf8");
+    const preview = pulumi.runtime.isDryRun();
+    const checked = pulumi
+      .all([endpoint, username, password, stateReader(name, this), connection.ready])
+      .apply(async ([url, user, password, readState]) => {
+        const management = new Management(withLogin(url, { user, password }), { ca });
+        const change = { declared: objects, deployed: await readState() };
+        await preflight(management, change, {
+          nodes: broker.nodes,
+          preview,
+          stack: pulumi.getStack(),
+          keepVhost: args.keepVhost,
+          beforeMigration: preview && process.env[MIGRATION_PREVIEW] === "true",
+        }).catch(failForUser);
+        return () => retire(management, change).catch(failForUser);
+      });
+    // Every object needs the provider, so none is registered until the broker has passed its checks.
+    const provider = new rabbitmq.Provider(
+      name,
+      { endpoint, username, password, cacertFile },
+      { parent: this, dependsOn: checked.apply(() => []) },
+    );
+
+    const bindings = createObjects(
+      name,
+      { objects, users, keepVhost: args.keepVhost },
+      { parent: this, provider, deletedWith: opts.deletedWith },
+    );
+    // Pulumi deletes what has left the program only after the program has ended without an error.
+    const bound = pulumi.all(bindings.map(({ id }) => id));
+    this.applied = preview
+      ? pulumi.output(undefined)
+      : pulumi.unsecret(pulumi.all([checked, bound]).apply(([retireLeaving]) => retireLeaving()));
+    this.registerOutputs();
+  }
+}

@@ -1,0 +1,77 @@
+/** What a Kubernetes stack consists of, as plain data. target.ts creates it, and `oncemq render` prints it. */
+import { z } from "zod";
+import { parseOrExplain } from "../../../topology/problems.ts";
+import type { Topology } from "../../../topology/schema.ts";
+import type { Forward, Route } from "./forward/plan.ts";
+import { mysqlAddress } from "./mysql/manifests.ts";
+import { type Metadata, podNames } from "./objects.ts";
+import { managementAddress, rabbitmqAddresses } from "./rabbitmq/manifests.ts";
+import { redisMembers } from "./redis/manifests.ts";
+import * as schemas from "./settings.ts";
+
+/** Of the components, and so of their objects and volumes. A namespace holds one stack. */
+export const NAMES = { rabbitmq: "oncemq-rabbitmq", redis: "oncemq-redis", mysql: "oncemq-mysql" };
+
+const schema = z.strictObject({
+  kubernetes: schemas.clusterSchema.prefault({} as never),
+  rabbitmq: schemas.rabbitmqSchema.prefault({}),
+  redis: schemas.redisSchema.prefault({}),
+  mysql: schemas.mysqlSchema.prefault({}),
+});
+
+export interface Layout extends Omit<z.output<typeof schema>, "kubernetes"> {
+  placement: schemas.Placement;
+  namespaces: Metadata[];
+  /** Where each app's Secret goes. */
+  apps: Record<string, Metadata>;
+  forwardPort: number | undefined;
+  managementUrl: string | undefined;
+}
+
+export function layoutOf(settings: Record<string, unknown>, topology: Topology): Layout {
+  const { kubernetes, ...servers } = parseOrExplain(schema, settings, "stack settings");
+  const { manageNamespaces, forwardPort, managementUrl, ...placement } = kubernetes;
+  const apps = appSecrets(topology, placement.namespace);
+  const others = new Set(Object.values(apps).flatMap(({ namespace }) => namespace ?? []));
+  others.delete(placement.namespace);
+  const own = { name: placement.namespace, labels: { "pod-security.kubernetes.io/enforce": "restricted" } };
+  return {
+    ...servers,
+    placement: { ...placement, allow: { ...placement.allow, clients: [...placement.allow.clients, ...others] } },
+    namespaces: manageNamespaces ? [own, ...[...others].map((name) => ({ name }))] : [],
+    apps,
+    forwardPort,
+    managementUrl,
+  };
+}
+
+function appSecrets({ apps }: Topology, ownNamespace: string): Record<string, Metadata> {
+  const owners = new Map<string, string>();
+  const entries = Object.entries(apps).map(([app, { namespace = ownNamespace }]): [string, Metadata] => {
+    const name = `oncemq-app-${app.replaceAll("_", "-").replace(/-+$/, "")}`;
+    const owner = owners.get(`${namespace}/${name}`);
+    if (owner) throw new Error(`The apps "${owner}" and "${app}" would share the Secret ${name}. Rename one of them.`);
+    owners.set(`${namespace}/${name}`, app);
+    return [app, { name, namespace, labels: { "app.kubernetes.io/part-of": "oncemq" } }];
+  });
+  return Object.fromEntries(entries);
+}
+
+/** The management API gets `firstPort`, and the other servers those after it. */
+export function forwardOf({ placement, rabbitmq }: Layout, firstPort: number): Forward {
+  const brokers = podNames(NAMES.rabbitmq, rabbitmq.nodes);
+  const redis = (role: "redis" | "sentinel", protocol: Route["protocol"]): Omit<Route, "port">[] =>
+    redisMembers(NAMES.redis, role, placement).map(({ pod, ...to }) => ({ protocol, pods: [pod], to }));
+  const routes: Omit<Route, "port">[] = [
+    { protocol: "management", pods: brokers, to: managementAddress(NAMES.rabbitmq, placement) },
+    { protocol: "tcp", pods: podNames(NAMES.mysql, 1), to: mysqlAddress(NAMES.mysql, placement) },
+    ...redis("sentinel", "sentinel"),
+    ...redis("redis", "tcp"),
+    ...rabbitmqAddresses(NAMES.rabbitmq, placement, rabbitmq).map((to, index) => ({
+      protocol: "tcp" as const,
+      pods: brokers.slice(index, index + 1),
+      to,
+    })),
+  ];
+  return { namespace: placement.namespace, routes: routes.map((route, i) => ({ port: firstPort + i, ...route })) };
+}

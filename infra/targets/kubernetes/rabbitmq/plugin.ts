@@ -1,0 +1,45 @@
+import { choosePlugin, type PluginChoice } from "../../../plugins/choose.ts";
+import { IMAGES } from "../images.ts";
+import { shippedFiles } from "../objects.ts";
+import type { RabbitmqSettings } from "../settings.ts";
+
+export const RABBITMQ_HOME = "/opt/rabbitmq";
+export const DATA_PATH = "/var/lib/rabbitmq";
+/** Filled by the init container, each time that a pod starts. */
+export const PLUGINS_PATH = "/opt/oncemq/plugins";
+/** The official image has files of its own here, among them one that lets `guest` in. The ConfigMap hides them. */
+export const ETC_PATH = "/etc/rabbitmq";
+
+export function brokerVersion({ version, image = IMAGES.rabbitmq }: RabbitmqSettings): string {
+  const found = version ?? /:(\d+\.\d+(\.\d+)?)[^/:@]*(@.*)?$/.exec(image)?.[1];
+  if (found) return found;
+  throw new Error(
+    `The tag of ${image} does not tell RabbitMQ's version, on which the choice of plugin depends. Set \`version\`.`,
+  );
+}
+
+export function pluginOf(settings: RabbitmqSettings): PluginChoice {
+  const { plugin = "community", store, nodes, pluginInImage } = settings;
+  // A path tells choosePlugin that there is no download, and so no checksum to insist on.
+  const local = plugin === "community" && pluginInImage && { path: `${RABBITMQ_HOME}/plugins` };
+  const community = local ? { ...settings.community, ...local } : settings.community;
+  return choosePlugin({ plugin, store, community, nodes, brokerVersion: brokerVersion(settings) });
+}
+
+/** The files for the ConfigMap, and what the init container runs to put the plugin in `PLUGINS_PATH`. */
+export function pluginInstaller(plugin: PluginChoice): { files: Record<string, string>; command: string[] } {
+  if (plugin.kind === "bundled") {
+    return {
+      files: shippedFiles("infra", "plugins", "bundled"),
+      command: ["sh", `${ETC_PATH}/build`, RABBITMQ_HOME, PLUGINS_PATH],
+    };
+  }
+  return {
+    files: {
+      ...shippedFiles("infra", "kubernetes", "rabbitmq", "scripts"),
+      // Not in the command: pods that are stuck on a wrong address are not replaced, but they do see a new file.
+      source: `${new URL(plugin.url).href}\n${plugin.sha256}\n`,
+    },
+    command: ["escript", `${ETC_PATH}/download.escript`, `${ETC_PATH}/source`, DATA_PATH, PLUGINS_PATH],
+  };
+}

@@ -1,0 +1,132 @@
+import type { types } from "@pulumi/kubernetes";
+import { redisConf, sentinelConf } from "../../../config/redis.ts";
+import { type Address, SENTINEL_NAME } from "../../../base/environment.ts";
+import { imageOf } from "../images.ts";
+import * as objects from "../objects.ts";
+import * as pods from "../pods.ts";
+import { bytes } from "../quantity.ts";
+import type { Placement, RedisSettings } from "../settings.ts";
+
+/** Of Redis pods and of Sentinels. The scripts' quorum of two assumes it. */
+export const GROUP_SIZE = 3;
+const REDIS_PORTS = { redis: 6379, sentinel: 26379 };
+const SENTINEL_SIZES = { cpu: "20m", cpuLimit: "500m", memory: "64Mi", storage: "1Gi" };
+
+type Role = keyof typeof REDIS_PORTS;
+type Member = Address & { pod: string };
+
+export interface RedisSecrets {
+  password: string;
+  sentinelPassword: string;
+}
+
+const setName = (name: string, role: Role): string => (role === "redis" ? name : `${name}-sentinel`);
+
+/**
+ * Each pod has a Service of its own. Behind a headless one its address would change, and for as long as DNS caches
+ * the old one, Sentinel could take the pod that inherited it for the primary.
+ */
+export function redisMembers(name: string, role: Role, placement: Pick<Placement, "namespace">): Member[] {
+  return objects
+    .podNames(setName(name, role), GROUP_SIZE)
+    .map((pod) => ({ pod, host: objects.hostName(pod, placement), port: REDIS_PORTS[role] }));
+}
+
+export function redisManifests(
+  name: string,
+  placement: Placement,
+  settings: RedisSettings,
+  secrets: RedisSecrets,
+): objects.KubernetesObject[] {
+  const groupOf = (role: Role): objects.Group => ({ name: setName(name, role), server: role, placement });
+  const hosts = (role: Role): string[] => redisMembers(name, role, placement).map(({ host }) => host);
+  const scripts = objects.shippedFiles("infra", "kubernetes", "redis", "scripts");
+  const credentials = objects.credentials(groupOf("redis"), { ...secrets }, { storage: settings.storage });
+  const fromCredentials = (variable: string, key: keyof RedisSecrets): types.input.core.v1.EnvVar => ({
+    name: variable,
+    valueFrom: { secretKeyRef: { name: credentials.metadata.name, key } },
+  });
+
+  const sets = (["sentinel", "redis"] as const).flatMap((role) => {
+    const group = groupOf(role);
+    const sizes = role === "redis" ? settings : SENTINEL_SIZES;
+    const ports = { [role]: REDIS_PORTS[role] };
+    const members = redisMembers(name, role, placement);
+    const files = (passwords: RedisSecrets): Record<string, string> =>
+      Object.fromEntries(members.map((self) => [`${self.pod}.conf`, configuration(role, self, settings, passwords)]));
+
+    const server = pods.container(
+      sizes,
+      { [pods.CONFIG_PATH]: "config", [pods.SECRET_PATH]: "secret", "/data": "data" },
+      {
+        name: role,
+        image: imageOf("redis", settings, placement.registry),
+        command: ["bash", `${pods.CONFIG_PATH}/start-${role}.sh`],
+        env: [
+          pods.POD_NAME,
+          ...pods.variables({
+            SELF: objects.hostName("$(POD_NAME)", placement),
+            GROUP: SENTINEL_NAME,
+            REDIS_HOSTS: hosts("redis").join(" "),
+            SENTINEL_HOSTS: hosts("sentinel").join(" "),
+          }),
+          fromCredentials("REDIS_PASSWORD", "password"),
+          fromCredentials("SENTINEL_PASSWORD", "sentinelPassword"),
+        ],
+        ports,
+        ...PROBES[role],
+      },
+    );
+
+    return [
+      objects.secret(group, `${group.name}-config`, files(secrets)),
+      ...members.map(({ pod }) =>
+        objects.service(group, pod, ports, {
+          selector: { "statefulset.kubernetes.io/pod-name": pod },
+          publishNotReadyAddresses: true,
+        }),
+      ),
+      objects.disruptionBudget(group),
+      objects.networkPolicy(group, [], [{ port: REDIS_PORTS[role], namespaces: objects.clientNamespaces(placement) }]),
+      pods.statefulSet(group, {
+        replicas: GROUP_SIZE,
+        storage: sizes.storage,
+        annotations: pods.checksum([scripts, files(REDACTED_REDIS)]),
+        pod: { containers: [server], volumes: [pods.configVolume(name), pods.secretVolume(`${group.name}-config`)] },
+      }),
+    ];
+  });
+  return [credentials, objects.configMap(groupOf("redis"), name, scripts), ...sets];
+}
+
+export const REDACTED_REDIS: RedisSecrets = { password: objects.REDACTED, sentinelPassword: objects.REDACTED };
+
+const PROBES: Record<Role, Pick<types.input.core.v1.Container, "readinessProbe" | "livenessProbe">> = {
+  // No liveness probe: a Redis that waits to be replaced is doing the right thing.
+  redis: {
+    readinessProbe: {
+      exec: { command: ["bash", `${pods.CONFIG_PATH}/ready.sh`] },
+      periodSeconds: 5,
+      timeoutSeconds: 8,
+    },
+  },
+  sentinel: {
+    readinessProbe: { tcpSocket: { port: "sentinel" }, periodSeconds: 5 },
+    livenessProbe: { tcpSocket: { port: "sentinel" }, initialDelaySeconds: 60, failureThreshold: 6 },
+  },
+};
+
+function configuration(role: Role, self: Address, { memory }: RedisSettings, secrets: RedisSecrets): string {
+  const listener = { bind: "0.0.0.0", self, ...secrets };
+  if (role === "sentinel") {
+    // start-sentinel.sh puts the host in.
+    return sentinelConf({ ...listener, primary: { host: "PRIMARY", port: REDIS_PORTS.redis }, sentinels: GROUP_SIZE });
+  }
+  return [
+    // The other half is for the fork that rewrites the append-only file, and for replication buffers.
+    redisConf({ ...listener, maxMemoryBytes: Math.floor(bytes(memory) / 2) }),
+    // A primary that is cut off from its replicas stops taking writes, as the Sentinels may have replaced it.
+    "min-replicas-to-write 1\n",
+    "min-replicas-max-lag 5\n",
+  ].join("");
+}

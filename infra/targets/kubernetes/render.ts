@@ -1,0 +1,53 @@
+import { stringify } from "yaml";
+import type { Topology } from "../../../topology/schema.ts";
+import { environment } from "../../base/environment.ts";
+import { manifest } from "../../base/manifest.ts";
+import { layoutOf, NAMES } from "./layout.ts";
+import { mysqlManifests, redactedMysql } from "./mysql/manifests.ts";
+import { REDACTED } from "./objects.ts";
+import { rabbitmqManifests, REDACTED_RABBITMQ } from "./rabbitmq/manifests.ts";
+import { REDACTED_REDIS, redisManifests } from "./redis/manifests.ts";
+
+const HEADER = "# For review. Secrets show their text with the passwords left out, so the API server refuses them.\n";
+
+/** The objects that a stack with these settings creates, as YAML. It needs no cluster, state or passphrase. */
+export function render(settings: Record<string, unknown>, topology: Topology): string {
+  const layout = layoutOf(settings, topology);
+  const { placement } = layout;
+  const servers = [
+    ...rabbitmqManifests(NAMES.rabbitmq, placement, layout.rabbitmq, REDACTED_RABBITMQ),
+    ...redisManifests(NAMES.redis, placement, layout.redis, REDACTED_REDIS),
+    ...mysqlManifests(NAMES.mysql, placement, layout.mysql, redactedMysql(Object.keys(layout.apps))),
+  ];
+  const objects = [
+    ...layout.namespaces.map((metadata) => ({ apiVersion: "v1", kind: "Namespace", metadata })),
+    ...servers.map((object) => {
+      if (object.kind !== "Secret") return object;
+      // As `stringData` it could be applied, and would give every server the same known password.
+      const { stringData, ...secret } = object;
+      return { ...secret, data: stringData };
+    }),
+    ...Object.values(layout.apps).map((metadata) => ({
+      apiVersion: "v1",
+      kind: "Secret",
+      metadata,
+      data: appVariables(topology),
+    })),
+  ];
+  // Kubernetes reads YAML 1.1, in which an unquoted "no" or "on" is a boolean.
+  const options = { version: "1.1", aliasDuplicateObjects: false, lineWidth: 0 } as const;
+  return HEADER + objects.map((object) => `---\n${stringify(object, options)}`).join("");
+}
+
+function appVariables(topology: Topology): Record<string, string> {
+  const login = { user: "", password: "" };
+  const names = Object.keys(
+    environment({
+      rabbitmq: { nodes: [], login, vhost: "" },
+      redis: { sentinels: [], ...REDACTED_REDIS },
+      mysql: { address: { host: "", port: 0 }, login },
+      manifest: manifest(topology, undefined),
+    }),
+  );
+  return Object.fromEntries(names.map((name) => [name, REDACTED]));
+}

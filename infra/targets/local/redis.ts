@@ -1,0 +1,76 @@
+import { writeFileSync } from "node:fs";
+import { join } from "node:path";
+import { redisConf, sentinelConf } from "../../config/redis.ts";
+import type { Address } from "../../base/environment.ts";
+import { ask, assertReplicating, assertWatching, primaryOf } from "../../clients/redis-group.ts";
+import { retry } from "../../base/wait.ts";
+import { LOOPBACK } from "./ports.ts";
+import { readOrEmpty } from "../../supervisor/processes.ts";
+import { type Server, startAll } from "../../supervisor/server.ts";
+import type { Tools } from "../../supervisor/tools.ts";
+
+export interface RedisSpec {
+  /** The first is the primary until a failover. */
+  ports: [number, ...number[]];
+  sentinelPorts: number[];
+  password: string;
+  sentinelPassword: string;
+}
+
+/** The lines in which Redis and Sentinel record who leads, as they rewrite their configuration after a failover. */
+const LEARNED = /^(replicaof|sentinel (monitor|myid|known-\w+|\w+-epoch)) /;
+
+const at = (port: number): Address => ({ host: LOOPBACK, port });
+
+/** The data servers, then the Sentinels. */
+export function redisServers(root: string, spec: RedisSpec, { bin }: Tools): Server[] {
+  const { ports, sentinelPorts, password, sentinelPassword } = spec;
+  const primary = at(ports[0]);
+
+  const server = (name: string, program: string, conf: string, probe: Server["probe"]): Server => {
+    const dir = join(root, name);
+    const live = join(dir, "live.conf");
+    return {
+      name,
+      dir,
+      command: [join(bin, program), live],
+      env: {},
+      files: { "initial.conf": conf },
+      prepare: () => writeFileSync(live, keepLearned(conf, readOrEmpty(live)), { mode: 0o600 }),
+      probe,
+    };
+  };
+
+  return [
+    ...ports.map((port, index) => {
+      const conf = redisConf({ bind: LOOPBACK, self: at(port), password, primary: index > 0 ? primary : undefined });
+      return server(`redis-${index + 1}`, "redis-server", conf, () => ask(at(port), password, "PING"));
+    }),
+    ...sentinelPorts.map((port, index) => {
+      const sentinels = sentinelPorts.length;
+      const conf = sentinelConf({ bind: LOOPBACK, self: at(port), password, sentinelPassword, primary, sentinels });
+      return server(`sentinel-${index + 1}`, "redis-sentinel", conf, () => ask(at(port), sentinelPassword, "PING"));
+    }),
+  ];
+}
+
+/** Starts the group, and waits until it could fail over. */
+export async function startRedis(servers: Server[], spec: RedisSpec): Promise<void> {
+  const { ports, sentinelPorts, password, sentinelPassword } = spec;
+  await startAll(servers.slice(0, ports.length));
+  await startAll(servers.slice(ports.length));
+  const expected = { replicas: ports.length - 1, sentinels: sentinelPorts.length };
+  for (const sentinel of sentinelPorts.map(at)) {
+    const ready = async (): Promise<void> => {
+      await assertWatching(sentinel, sentinelPassword, expected);
+      await assertReplicating(await primaryOf(sentinel, sentinelPassword), password, expected.replicas);
+    };
+    await retry(ready, { timeoutMs: 120_000 });
+  }
+}
+
+function keepLearned(conf: string, previous: string): string {
+  if (!previous) return conf;
+  const own = conf.split("\n").filter((line) => !LEARNED.test(line));
+  return [...own, ...previous.split("\n").filter((line) => LEARNED.test(line)), ""].join("\n");
+}
