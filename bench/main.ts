@@ -2,7 +2,7 @@
 import { availableParallelism, cpus } from "node:os";
 import { Argument, program } from "commander";
 import { stringify } from "yaml";
-import { progress } from "../operations/terminal.ts";
+import { progress } from "../operations/support/terminal.ts";
 import setup from "../test/support/global-setup.ts";
 import { bytesPerKey, consumerMegabytes } from "./footprint.ts";
 import { latency } from "./latency.ts";

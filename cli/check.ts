@@ -1,5 +1,5 @@
 import { type Command, Option } from "commander";
-import type { CheckOptions } from "../operations/check.ts";
+import type { CheckOptions } from "../operations/commands/check.ts";
 import { sourceCommand } from "./source-argument.ts";
 
 export function register(program: Command): void {
@@ -13,7 +13,7 @@ export function register(program: Command): void {
     .addOption(new Option("--store <store>", "the metadata store").choices(["khepri", "mnesia"]))
     .option("--nodes <count>", "the number of broker nodes", Number)
     .action(async (input: string | undefined, options: CheckOptions) => {
-      const { report, failed } = await (await import("../operations/check.ts")).checkSource(input, options);
+      const { report, failed } = await (await import("../operations/commands/check.ts")).checkSource(input, options);
       console.log(report);
       if (failed) process.exitCode = 1;
     });

@@ -13,9 +13,9 @@ export function register(program: Command): void {
     .option("-y, --yes", "do not ask")
     .action(async (options: { stack: string; yes?: boolean }) => {
       const [{ exclusively }, { destroy }, { messagesAtStake }] = await Promise.all([
-        import("../operations/exclusive.ts"),
-        import("../operations/lifecycle.ts"),
-        import("../operations/messages/at-stake.ts"),
+        import("../operations/stack/lock.ts"),
+        import("../operations/stack/lifecycle.ts"),
+        import("../operations/stack/at-stake.ts"),
       ]);
       const stack = await openStack(options);
       console.log(await messagesAtStake(stack));

@@ -8,8 +8,8 @@ export function register(program: Command): void {
     .addOption(stackOption)
     .action(async (options: { stack: string }) => {
       const [{ exclusively }, { down }] = await Promise.all([
-        import("../operations/exclusive.ts"),
-        import("../operations/lifecycle.ts"),
+        import("../operations/stack/lock.ts"),
+        import("../operations/stack/lifecycle.ts"),
       ]);
       const stack = await openStack(options);
       if (stack.target !== "local") throw new Error(`Stack "${stack.name}" has no servers on this machine.`);

@@ -1,7 +1,7 @@
 import { randomInt } from "node:crypto";
 import { type Command, InvalidArgumentError, Option } from "commander";
 import { type DrillOptions, FAULT_KINDS, type FaultKind, GUARDS } from "../operations/drill/options.ts";
-import { progress } from "../operations/terminal.ts";
+import { progress } from "../operations/support/terminal.ts";
 import { openStack, stackOption } from "./stack-option.ts";
 
 type Flags = Pick<DrillOptions, "guard" | "messages"> &

@@ -8,7 +8,7 @@ export function register(program: Command): void {
       "Writes a Pulumi project with local and staging settings, a topology, a publisher and a consumer. A file that is already there is kept.",
     )
     .action(async () => {
-      console.log((await (await import("../operations/init.ts")).init()).join("\n"));
+      console.log((await (await import("../operations/commands/init.ts")).init()).join("\n"));
       console.log("\nNext: npx oncemq up");
     });
 }

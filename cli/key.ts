@@ -23,14 +23,14 @@ export function register(program: Command): void {
   add("show", "say whether a message with this key is skipped, and why")
     .addOption(new Option("--format <format>", "how to print").choices(["text", "json"]).default("text"))
     .action(async (queue: string, parts: string[], options: Options & { format: "text" | "json" }) => {
-      const { showKey } = await import("../operations/key.ts");
+      const { showKey } = await import("../operations/commands/key.ts");
       const outputs = await (await openStack(options)).reach();
       console.log(await showKey(outputs, { queue, parts, ...options }, options.format));
     });
   add("forget", "ask, and delete the key's records, so that its next message takes effect again")
     .option("-y, --yes", "do not ask")
     .action(async (queue: string, parts: string[], options: Options & { yes?: boolean }) => {
-      const { forgetKey } = await import("../operations/key.ts");
+      const { forgetKey } = await import("../operations/commands/key.ts");
       const outputs = await (await openStack(options)).reach();
       console.log(await forgetKey(outputs, { queue, parts, ...options }, options.yes ? undefined : confirm));
     });

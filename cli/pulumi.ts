@@ -10,7 +10,7 @@ export function register(program: Command): void {
     .allowUnknownOption()
     .passThroughOptions()
     .action(async (args: string[]) => {
-      const { embedded, runPulumi } = await import("../operations/engine.ts");
+      const { embedded, runPulumi } = await import("../operations/stack/engine.ts");
       const { stack } = parseArgs({ args, strict: false, options: { stack: { type: "string", short: "s" } } }).values;
       const engine = await embedded(typeof stack === "string" ? stack : "local");
       // So that `config set` and `preview` work before the first `up`.

@@ -9,6 +9,6 @@ export function register(program: Command): void {
     )
     .addOption(new Option("-s, --stack <name>", "a stack whose target is kubernetes").default("staging"))
     .action(async ({ stack }: { stack: string }) => {
-      process.stdout.write(await (await import("../operations/render.ts")).renderStack(stack));
+      process.stdout.write(await (await import("../operations/commands/render.ts")).renderStack(stack));
     });
 }

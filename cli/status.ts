@@ -10,7 +10,9 @@ export function register(program: Command): void {
     )
     .addOption(stackOption)
     .action(async (options: { stack: string }) => {
-      const { text, healthy } = await (await import("../operations/status.ts")).status(await openStack(options));
+      const { text, healthy } = await (
+        await import("../operations/commands/status.ts")
+      ).status(await openStack(options));
       console.log(text);
       if (!healthy) process.exitCode = 1;
     });

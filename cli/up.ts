@@ -15,9 +15,9 @@ export function register(program: Command): void {
     .option("--refresh", "read the live objects first, and restore those that were deleted by hand")
     .action(async (options: { stack: string; demo?: boolean; refresh?: boolean }) => {
       const [{ exclusively }, { localServers, up }, { addresses }] = await Promise.all([
-        import("../operations/exclusive.ts"),
-        import("../operations/lifecycle.ts"),
-        import("../operations/status.ts"),
+        import("../operations/stack/lock.ts"),
+        import("../operations/stack/lifecycle.ts"),
+        import("../operations/commands/status.ts"),
       ]);
       const stack = await openStack(options);
       const demo = options.demo ?? (stack.target === "local" && localServers(stack.name).length === 0);

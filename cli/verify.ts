@@ -1,6 +1,6 @@
 import type { Command } from "commander";
 import type { StackOutputs } from "../infra/base/outputs.ts";
-import { progress, table } from "../operations/terminal.ts";
+import { progress, table } from "../operations/support/terminal.ts";
 import { openStack, stackOption } from "./stack-option.ts";
 
 export function register(program: Command): void {

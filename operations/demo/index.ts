@@ -5,9 +5,9 @@ import type { Environment } from "../../infra/base/environment.ts";
 import type { StackOutputs } from "../../infra/base/outputs.ts";
 import { moduleArguments } from "../../infra/base/package.ts";
 import { defineTopology } from "../../topology/define.ts";
-import { withMysql } from "../clients.ts";
-import { withScratch } from "../scratch.ts";
-import { progress, table } from "../terminal.ts";
+import { withMysql } from "../support/clients.ts";
+import { withScratch } from "../stack/scratch.ts";
+import { progress, table } from "../support/terminal.ts";
 
 export interface Payment {
   amount: number;

@@ -3,7 +3,7 @@ import type { Environment } from "../../infra/base/environment.ts";
 import { api, type Management } from "../../infra/clients/management.ts";
 import { compile } from "../../topology/compile.ts";
 import { parkedQueue } from "../../topology/names.ts";
-import { amqpUrls, connectAmqp } from "../clients.ts";
+import { amqpUrls, connectAmqp } from "../support/clients.ts";
 import type { Traffic } from "./traffic.ts";
 import { topology } from "./workload.ts";
 

@@ -1,4 +1,4 @@
-import { table } from "../terminal.ts";
+import { table } from "../support/terminal.ts";
 import type { Audit } from "./audit.ts";
 import type { GuardName } from "./options.ts";
 import type { Tally } from "./traffic.ts";

@@ -1,5 +1,5 @@
 import { setTimeout as sleep } from "node:timers/promises";
-import { progress } from "../terminal.ts";
+import { progress } from "../support/terminal.ts";
 import type { Fault } from "./audit.ts";
 import { FAULTS, type Scene } from "./faults.ts";
 import { type DrillOptions, PART_OF } from "./options.ts";

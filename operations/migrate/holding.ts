@@ -2,7 +2,7 @@ import { bind } from "../../infra/change/bindings.ts";
 import { imposedOn, limitsDeliveries } from "../../infra/change/imposed.ts";
 import { holdingQueue } from "../../infra/change/markers.ts";
 import { api } from "../../infra/clients/management.ts";
-import type { Session } from "../messages/session.ts";
+import type { Session } from "../support/session.ts";
 import { Stalled } from "./move.ts";
 
 const KEEPS_EVERYTHING = { "x-queue-type": "quorum", "x-delivery-limit": -1, "x-overflow": "reject-publish" };

@@ -5,12 +5,12 @@ import { liveObjects } from "../../infra/clients/live.ts";
 import { declaredObjects } from "../../infra/base/outputs.ts";
 import type { BrokerObjects } from "../../topology/broker-objects.ts";
 import { compile } from "../../topology/compile.ts";
-import { exclusively } from "../exclusive.ts";
-import { preview, up } from "../lifecycle.ts";
-import { readyIn, type Session, withLocks, withSession } from "../messages/session.ts";
-import { programTopology } from "../program.ts";
-import type { Stack } from "../stack.ts";
-import { progress } from "../terminal.ts";
+import { exclusively } from "../stack/lock.ts";
+import { preview, up } from "../stack/lifecycle.ts";
+import { readyIn, type Session, withLocks, withSession } from "../support/session.ts";
+import { programTopology } from "../stack/program.ts";
+import type { Stack } from "../stack/stack.ts";
+import { progress } from "../support/terminal.ts";
 import { refresh, urnsOf } from "./state.ts";
 import { type Migration, planMigration } from "./steps.ts";
 

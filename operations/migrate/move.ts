@@ -2,8 +2,8 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { Outlet } from "../../consumer-kit/broker/confirm-sender.ts";
 import { copyOf } from "../../consumer-kit/broker/copies.ts";
 import { depthOf, messages } from "../../infra/change/depths.ts";
-import { PAGE_SIZE, takePage } from "../messages/page.ts";
-import { readyIn, type Session, withChannel } from "../messages/session.ts";
+import { PAGE_SIZE, takePage } from "../support/page.ts";
+import { readyIn, type Session, withChannel } from "../support/session.ts";
 
 /** A move that makes no headway. Nothing is lost by it. */
 export class Stalled extends Error {}

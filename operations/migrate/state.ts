@@ -1,7 +1,7 @@
 import { hostname } from "node:os";
 import { setTimeout as sleep } from "node:timers/promises";
-import type { Stack } from "../stack.ts";
-import { progress } from "../terminal.ts";
+import type { Stack } from "../stack/stack.ts";
+import { progress } from "../support/terminal.ts";
 
 interface Resource {
   urn: string;

@@ -4,7 +4,7 @@ import { messages, SAMPLE_AGE_MS } from "../../infra/change/depths.ts";
 import { imposedOn } from "../../infra/change/imposed.ts";
 import { api, ManagementError } from "../../infra/clients/management.ts";
 import type { BrokerObjects, Queue } from "../../topology/broker-objects.ts";
-import { readyIn, type Session, withChannel } from "../messages/session.ts";
+import { readyIn, type Session, withChannel } from "../support/session.ts";
 import { Holding } from "./holding.ts";
 import { moveAll, Stalled } from "./move.ts";
 

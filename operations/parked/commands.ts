@@ -1,7 +1,7 @@
 import { vhostOf } from "../../infra/change/change.ts";
 import { messages } from "../../infra/change/depths.ts";
 import { declaredObjects, type StackOutputs } from "../../infra/base/outputs.ts";
-import { withSession } from "../messages/session.ts";
+import { withSession } from "../support/session.ts";
 import type { Entry, Filter } from "./entry.ts";
 import { Parked, parkingQueues } from "./index.ts";
 import { details, detailsText, entryTable } from "./print.ts";

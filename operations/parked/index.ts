@@ -7,8 +7,8 @@ import { imposedOn, limitsDeliveries } from "../../infra/change/imposed.ts";
 import { browsingLock } from "../../infra/change/markers.ts";
 import { type BrokerObjects, DEDUPLICATION } from "../../topology/broker-objects.ts";
 import { parkedQueue, READY_KEY, retryExchange, UNROUTABLE } from "../../topology/names.ts";
-import { flushAcks, PAGE_SIZE, pages } from "../messages/page.ts";
-import { readyIn, type Session, withChannel, withLocks } from "../messages/session.ts";
+import { flushAcks, PAGE_SIZE, pages } from "../support/page.ts";
+import { readyIn, type Session, withChannel, withLocks } from "../support/session.ts";
 import { DUPLICATE, type Entry, type Filter, matches, parkedEntry, unroutableEntry } from "./entry.ts";
 
 const RETURN_TIMEOUT_MS = 5000;

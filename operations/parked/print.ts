@@ -1,5 +1,5 @@
 import { isUtf8 } from "node:buffer";
-import { table } from "../terminal.ts";
+import { table } from "../support/terminal.ts";
 import type { Entry } from "./entry.ts";
 import type { Found } from "./index.ts";
 

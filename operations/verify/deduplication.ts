@@ -3,7 +3,7 @@ import type { ChannelModel, ConfirmChannel } from "amqplib";
 import type { Environment } from "../../infra/base/environment.ts";
 import { SCRATCH } from "../../infra/clients/live.ts";
 import { DEDUPLICATION } from "../../topology/broker-objects.ts";
-import { amqpUrls, connectAmqp } from "../clients.ts";
+import { amqpUrls, connectAmqp } from "../support/clients.ts";
 
 /** Should this process be killed, the broker removes the scratch objects by itself. */
 const SCRATCH_QUEUE = { "x-queue-type": "classic", "x-expires": 120_000 };

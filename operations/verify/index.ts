@@ -7,7 +7,7 @@ import { declaredObjects, type StackOutputs } from "../../infra/base/outputs.ts"
 import { assertReplicating, assertWatching, primaryOf } from "../../infra/clients/redis-group.ts";
 import type { Servers } from "../../infra/base/target.ts";
 import { type BrokerObjects, DEDUPLICATION } from "../../topology/broker-objects.ts";
-import { managementOf, withMysql } from "../clients.ts";
+import { managementOf, withMysql } from "../support/clients.ts";
 import { verifyDedupExchange, verifyDedupQueue } from "./deduplication.ts";
 
 export interface Verdict {

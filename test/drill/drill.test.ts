@@ -3,7 +3,7 @@ import { afterAll, beforeAll, expect, test } from "vitest";
 import { LOOPBACK } from "../../infra/targets/local/ports.ts";
 import { processesUnder } from "../../infra/supervisor/processes.ts";
 import { ask, primaryOf } from "../../infra/clients/redis-group.ts";
-import { managementOf, withMysql } from "../../operations/clients.ts";
+import { managementOf, withMysql } from "../../operations/support/clients.ts";
 import { FAULT_KINDS } from "../../operations/drill/options.ts";
 import type { Report } from "../../operations/drill/report.ts";
 import { type Project, project } from "../support/project.ts";

@@ -5,7 +5,7 @@ import { assertWhole } from "../../infra/clients/cluster.ts";
 import { throughForward } from "../../infra/targets/kubernetes/forward/plan.ts";
 import { api } from "../../infra/clients/management.ts";
 import type { StackOutputs } from "../../infra/base/outputs.ts";
-import { managementOf, withMysql } from "../../operations/clients.ts";
+import { managementOf, withMysql } from "../../operations/support/clients.ts";
 import { verify } from "../../operations/verify/index.ts";
 import { compile, defineTopology } from "../../topology/index.ts";
 import { declare } from "../support/declare.ts";

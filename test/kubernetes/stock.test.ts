@@ -7,7 +7,7 @@ import { stringify } from "yaml";
 import { throughForward } from "../../infra/targets/kubernetes/forward/plan.ts";
 import type { StackOutputs } from "../../infra/base/outputs.ts";
 import { packagePath } from "../../infra/base/package.ts";
-import { amqpUrls, connectAmqp, managementOf, withMysql } from "../../operations/clients.ts";
+import { amqpUrls, connectAmqp, managementOf, withMysql } from "../../operations/support/clients.ts";
 import example from "../../examples/topology.ts";
 import { HOST_ADDRESS, releaseArchive, serveArchive, sha256 } from "./support/mirror.ts";
 import { KUBECONFIG, SMALL, useNamespace } from "./support/namespace.ts";

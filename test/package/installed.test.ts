@@ -6,7 +6,7 @@ import { parseEnv } from "node:util";
 import { execa } from "execa";
 import { afterAll, beforeAll, describe, expect, it } from "vitest";
 import { packagePath } from "../../infra/base/package.ts";
-import { withMysql } from "../../operations/clients.ts";
+import { withMysql } from "../../operations/support/clients.ts";
 import { removeWithServers } from "../support/servers.ts";
 
 const root = mkdtempSync(join(tmpdir(), "oncemq package "));

@@ -3,8 +3,8 @@ import { afterAll, beforeAll, expect, test } from "vitest";
 import { connect, type Guard, type Kit, layered, redisGuard } from "../../../consumer-kit/index.ts";
 import { LOOPBACK } from "../../../infra/targets/local/ports.ts";
 import { ask } from "../../../infra/clients/redis-group.ts";
-import { withMysql } from "../../../operations/clients.ts";
-import { withScratch } from "../../../operations/scratch.ts";
+import { withMysql } from "../../../operations/support/clients.ts";
+import { withScratch } from "../../../operations/stack/scratch.ts";
 import { defineTopology } from "../../../topology/index.ts";
 import { privateRedis, sharedBroker, sharedMysql } from "../../support/servers.ts";
 

@@ -2,7 +2,7 @@ import { afterAll, describe, it, type TestContext } from "vitest";
 import { chain, inbox, INBOX_TABLE_SQL, PermanentError, redisGuard } from "../../../consumer-kit/index.ts";
 import { runSql } from "../../../infra/targets/local/mysql.ts";
 import { freePorts } from "../../../infra/targets/local/ports.ts";
-import { forgetKey, KeyRecords, showKey } from "../../../operations/key.ts";
+import { forgetKey, KeyRecords, showKey } from "../../../operations/commands/key.ts";
 import { replay } from "../../../operations/parked/commands.ts";
 import { sharedMysql, sharedRedis, uniqueName } from "../../support/servers.ts";
 import { at, openVhost } from "./support.ts";

@@ -6,7 +6,7 @@ import { liveObjects } from "../../../infra/clients/live.ts";
 import { api } from "../../../infra/clients/management.ts";
 import { manifest } from "../../../infra/base/manifest.ts";
 import type { StackOutputs } from "../../../infra/base/outputs.ts";
-import { connectAmqp } from "../../../operations/clients.ts";
+import { connectAmqp } from "../../../operations/support/clients.ts";
 import { compile, defineTopology } from "../../../topology/index.ts";
 import { declare } from "../../support/declare.ts";
 import { sharedBroker, uniqueName } from "../../support/servers.ts";

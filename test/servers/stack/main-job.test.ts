@@ -5,7 +5,7 @@ import { afterAll, beforeAll, describe, expect, it } from "vitest";
 import { depthOf } from "../../../infra/change/depths.ts";
 import { terminate } from "../../../infra/supervisor/processes.ts";
 import { Management } from "../../../infra/clients/management.ts";
-import { managementOf, withMysql } from "../../../operations/clients.ts";
+import { managementOf, withMysql } from "../../../operations/support/clients.ts";
 import { project, type Project } from "../../support/project.ts";
 import * as observe from "./observe.ts";
 

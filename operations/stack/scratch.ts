@@ -1,13 +1,13 @@
 import { randomBytes } from "node:crypto";
-import { INBOX_TABLE_SQL } from "../consumer-kit/stores/mysql/tables.ts";
-import { type Environment, environment } from "../infra/base/environment.ts";
-import { SCRATCH } from "../infra/clients/live.ts";
-import { api } from "../infra/clients/management.ts";
-import { manifest } from "../infra/base/manifest.ts";
-import type { StackOutputs } from "../infra/base/outputs.ts";
-import { compile } from "../topology/compile.ts";
-import type { Topology } from "../topology/schema.ts";
-import { managementOf, withMysql } from "./clients.ts";
+import { INBOX_TABLE_SQL } from "../../consumer-kit/stores/mysql/tables.ts";
+import { type Environment, environment } from "../../infra/base/environment.ts";
+import { SCRATCH } from "../../infra/clients/live.ts";
+import { api } from "../../infra/clients/management.ts";
+import { manifest } from "../../infra/base/manifest.ts";
+import type { StackOutputs } from "../../infra/base/outputs.ts";
+import { compile } from "../../topology/compile.ts";
+import type { Topology } from "../../topology/schema.ts";
+import { managementOf, withMysql } from "../support/clients.ts";
 
 /**
  * Runs `work` on a vhost and a database of its own, which hold this topology and an inbox, and removes both after.

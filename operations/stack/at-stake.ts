@@ -1,9 +1,9 @@
 import { vhostOf } from "../../infra/change/change.ts";
 import { depths, messages } from "../../infra/change/depths.ts";
 import { declaredObjects, type StackOutputs } from "../../infra/base/outputs.ts";
-import { managementOf } from "../clients.ts";
-import type { Stack } from "../stack.ts";
-import { countQueues } from "./counts.ts";
+import { managementOf } from "../support/clients.ts";
+import type { Stack } from "./stack.ts";
+import { countQueues } from "../support/counts.ts";
 
 /** A sentence on what a destroy would lose. */
 export async function messagesAtStake(stack: Stack): Promise<string> {

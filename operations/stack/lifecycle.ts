@@ -1,12 +1,12 @@
 import { existsSync, readdirSync } from "node:fs";
 import { join, relative } from "node:path";
-import { removeServers } from "../infra/targets/local/groups.ts";
-import { processesUnder, runningPid, terminate } from "../infra/supervisor/processes.ts";
-import { stop } from "../infra/supervisor/server.ts";
-import { packagePath } from "../infra/base/package.ts";
-import { projectRoot, serversPath } from "../infra/base/project.ts";
+import { removeServers } from "../../infra/targets/local/groups.ts";
+import { processesUnder, runningPid, terminate } from "../../infra/supervisor/processes.ts";
+import { stop } from "../../infra/supervisor/server.ts";
+import { packagePath } from "../../infra/base/package.ts";
+import { projectRoot, serversPath } from "../../infra/base/project.ts";
 import type { Stack } from "./stack.ts";
-import { progress } from "./terminal.ts";
+import { progress } from "../support/terminal.ts";
 
 const UNATTENDED = ["--yes", "--suppress-outputs", "--suppress-permalink=true"];
 

@@ -4,11 +4,11 @@ import { mkdir, readFile, writeFile } from "node:fs/promises";
 import { delimiter, join } from "node:path";
 import { execa } from "execa";
 import { parseDocument } from "yaml";
-import { embeddedEngine } from "../infra/pulumi/embedded/index.ts";
-import { readOrEmpty } from "../infra/supervisor/processes.ts";
-import { privatePath, projectRoot } from "../infra/base/project.ts";
-import { targetOf } from "../infra/base/settings.ts";
-import { progress } from "./terminal.ts";
+import { embeddedEngine } from "../../infra/pulumi/embedded/index.ts";
+import { readOrEmpty } from "../../infra/supervisor/processes.ts";
+import { privatePath, projectRoot } from "../../infra/base/project.ts";
+import { targetOf } from "../../infra/base/settings.ts";
+import { progress } from "../support/terminal.ts";
 
 /** A Pulumi CLI, and the environment that selects its backend. */
 export interface Engine {

@@ -1,9 +1,9 @@
 import { existsSync, readFileSync } from "node:fs";
 import { parse } from "yaml";
-import { render } from "../infra/targets/kubernetes/render.ts";
-import { ownSettings } from "../infra/base/settings.ts";
-import { settingsFile, stackTarget } from "./engine.ts";
-import { programTopology } from "./program.ts";
+import { render } from "../../infra/targets/kubernetes/render.ts";
+import { ownSettings } from "../../infra/base/settings.ts";
+import { settingsFile, stackTarget } from "../stack/engine.ts";
+import { programTopology } from "../stack/program.ts";
 
 /** A Kubernetes stack's manifests, from the project's files alone. */
 export async function renderStack(stack: string): Promise<string> {

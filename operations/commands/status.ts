@@ -1,16 +1,16 @@
-import { vhostOf } from "../infra/change/change.ts";
-import { migrationsUnderWay } from "../infra/change/markers.ts";
-import { drift } from "../infra/change/drift.ts";
-import type { Address } from "../infra/base/environment.ts";
-import { liveObjects } from "../infra/clients/live.ts";
-import { declaredObjects, type StackOutputs } from "../infra/base/outputs.ts";
-import { primaryOf } from "../infra/clients/redis-group.ts";
-import { delayQueue, parkedQueue } from "../topology/names.ts";
-import { managementOf } from "./clients.ts";
-import { localServers } from "./lifecycle.ts";
-import { countQueues } from "./messages/counts.ts";
-import type { Stack } from "./stack.ts";
-import { table } from "./terminal.ts";
+import { vhostOf } from "../../infra/change/change.ts";
+import { migrationsUnderWay } from "../../infra/change/markers.ts";
+import { drift } from "../../infra/change/drift.ts";
+import type { Address } from "../../infra/base/environment.ts";
+import { liveObjects } from "../../infra/clients/live.ts";
+import { declaredObjects, type StackOutputs } from "../../infra/base/outputs.ts";
+import { primaryOf } from "../../infra/clients/redis-group.ts";
+import { delayQueue, parkedQueue } from "../../topology/names.ts";
+import { managementOf } from "../support/clients.ts";
+import { localServers } from "../stack/lifecycle.ts";
+import { countQueues } from "../support/counts.ts";
+import type { Stack } from "../stack/stack.ts";
+import { table } from "../support/terminal.ts";
 
 interface Section {
   text: string;

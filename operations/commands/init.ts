@@ -2,9 +2,9 @@ import { existsSync, readdirSync, readFileSync, writeFileSync } from "node:fs";
 import { createRequire } from "node:module";
 import { resolve } from "node:path";
 import { execa } from "execa";
-import { packagePath } from "../infra/base/package.ts";
-import { readText } from "./inputs/text.ts";
-import { progress } from "./terminal.ts";
+import { packagePath } from "../../infra/base/package.ts";
+import { readText } from "../inputs/text.ts";
+import { progress } from "../support/terminal.ts";
 
 interface PackageJson {
   type?: string;

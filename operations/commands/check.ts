@@ -1,13 +1,13 @@
 import { relative, sep } from "node:path";
-import { check } from "../policies/check.ts";
-import { type Finding, formatFinding } from "../policies/finding.ts";
-import { brokerSchema } from "../policies/input.ts";
-import { rules } from "../policies/rules/index.ts";
-import { sarif } from "../policies/sarif.ts";
-import { parseOrExplain } from "../topology/problems.ts";
-import { reading } from "./inputs/input-error.ts";
-import { readRuleSettings } from "./inputs/rule-settings.ts";
-import { readSource, type SourceOptions } from "./inputs/source.ts";
+import { check } from "../../policies/check.ts";
+import { type Finding, formatFinding } from "../../policies/finding.ts";
+import { brokerSchema } from "../../policies/input.ts";
+import { rules } from "../../policies/rules/index.ts";
+import { sarif } from "../../policies/sarif.ts";
+import { parseOrExplain } from "../../topology/problems.ts";
+import { reading } from "../inputs/input-error.ts";
+import { readRuleSettings } from "../inputs/rule-settings.ts";
+import { readSource, type SourceOptions } from "../inputs/source.ts";
 
 export interface CheckOptions extends SourceOptions {
   format: "text" | "json" | "sarif";

@@ -1,6 +1,6 @@
-import { openForward } from "../infra/targets/kubernetes/forward/open.ts";
-import { clusterChoice, throughForward } from "../infra/targets/kubernetes/forward/plan.ts";
-import type { StackOutputs } from "../infra/base/outputs.ts";
+import { openForward } from "../../infra/targets/kubernetes/forward/open.ts";
+import { clusterChoice, throughForward } from "../../infra/targets/kubernetes/forward/plan.ts";
+import type { StackOutputs } from "../../infra/base/outputs.ts";
 import { type Engine, engineFor, runPulumi, type RunOptions, stackTarget } from "./engine.ts";
 
 /** One stack of the project in the working directory. */

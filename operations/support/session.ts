@@ -2,8 +2,8 @@ import type { Channel, ChannelModel } from "amqplib";
 import type { Environment } from "../../infra/base/environment.ts";
 import type { Management } from "../../infra/clients/management.ts";
 import { retry } from "../../infra/base/wait.ts";
-import { amqpUrls, connectAmqp, managementOf } from "../clients.ts";
-import { progress } from "../terminal.ts";
+import { amqpUrls, connectAmqp, managementOf } from "./clients.ts";
+import { progress } from "./terminal.ts";
 
 /** An administrator's hold on one vhost. */
 export interface Session {

@@ -1,9 +1,9 @@
 import { readFileSync } from "node:fs";
 import { join } from "node:path";
 import { parse } from "yaml";
-import { projectRoot } from "../infra/base/project.ts";
-import type { Topology } from "../topology/schema.ts";
-import { importDefault } from "./inputs/topology-module.ts";
+import { projectRoot } from "../../infra/base/project.ts";
+import type { Topology } from "../../topology/schema.ts";
+import { importDefault } from "../inputs/topology-module.ts";
 
 /** Importing the program creates nothing: Pulumi does that by calling the function that it exports. */
 export async function programTopology(): Promise<Topology> {

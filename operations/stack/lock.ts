@@ -1,10 +1,10 @@
 import { existsSync } from "node:fs";
 import { rm, writeFile } from "node:fs/promises";
-import { withLock } from "../infra/supervisor/lock.ts";
-import { MARK, processesUnder, terminate } from "../infra/supervisor/processes.ts";
-import { privatePath } from "../infra/base/project.ts";
+import { withLock } from "../../infra/supervisor/lock.ts";
+import { MARK, processesUnder, terminate } from "../../infra/supervisor/processes.ts";
+import { privatePath } from "../../infra/base/project.ts";
 import type { Stack } from "./stack.ts";
-import { progress } from "./terminal.ts";
+import { progress } from "../support/terminal.ts";
 
 /**
  * Runs `work` while no other oncemq command on this machine changes the stack. On a local stack, it first clears

@@ -1,13 +1,13 @@
 import { EventEmitter } from "node:events";
 import type { RowDataPacket } from "mysql2/promise";
-import { Reporter } from "../consumer-kit/core/events.ts";
-import { keyPart } from "../consumer-kit/core/keys.ts";
-import { consumerName, inboxId, parseRedisRecord, redisKey } from "../consumer-kit/core/records.ts";
-import { type Environment, readTls } from "../consumer-kit/settings.ts";
-import { Clients } from "../consumer-kit/stores/clients.ts";
-import { vhostOf } from "../infra/change/change.ts";
-import { declaredObjects, type StackOutputs } from "../infra/base/outputs.ts";
-import { table } from "./terminal.ts";
+import { Reporter } from "../../consumer-kit/core/events.ts";
+import { keyPart } from "../../consumer-kit/core/keys.ts";
+import { consumerName, inboxId, parseRedisRecord, redisKey } from "../../consumer-kit/core/records.ts";
+import { type Environment, readTls } from "../../consumer-kit/settings.ts";
+import { Clients } from "../../consumer-kit/stores/clients.ts";
+import { vhostOf } from "../../infra/change/change.ts";
+import { declaredObjects, type StackOutputs } from "../../infra/base/outputs.ts";
+import { table } from "../support/terminal.ts";
 
 export interface KeyQuery {
   queue: string;

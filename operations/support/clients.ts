@@ -1,8 +1,8 @@
 /** Plain connections to a stack's servers, from the variables of an environment. */
 import { type ChannelModel, connect } from "amqplib";
 import { type Connection, createConnection } from "mysql2/promise";
-import type { Environment } from "../infra/base/environment.ts";
-import { Management } from "../infra/clients/management.ts";
+import type { Environment } from "../../infra/base/environment.ts";
+import { Management } from "../../infra/clients/management.ts";
 
 function privateCa({ ONCEMQ_CA }: Environment): string | undefined {
   return ONCEMQ_CA && Buffer.from(ONCEMQ_CA, "base64").toString();
