@@ -1,6 +1,6 @@
 import { zipSync } from "fflate";
 import { describe, expect, onTestFinished, test } from "vitest";
-import { runMocked } from "../commands/kubernetes/mocks.ts";
+import { runMocked } from "../commands/infra/targets/kubernetes/mocks.ts";
 import { HOST_ADDRESS, serveArchive, sha256 } from "./support/mirror.ts";
 import { SMALL, useNamespace } from "./support/namespace.ts";
 

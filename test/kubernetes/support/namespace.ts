@@ -6,7 +6,7 @@ import { execa } from "execa";
 import { afterAll, afterEach, beforeAll, vi } from "vitest";
 import { openForward } from "../../../infra/targets/kubernetes/forward/open.ts";
 import type { Forward } from "../../../infra/targets/kubernetes/forward/plan.ts";
-import { type Run, runMocked } from "../../commands/kubernetes/mocks.ts";
+import { type Run, runMocked } from "../../commands/infra/targets/kubernetes/mocks.ts";
 
 const { ONCEMQ_TEST_KUBECONFIG, ONCEMQ_TEST_REGISTRY } = process.env;
 if (!ONCEMQ_TEST_KUBECONFIG) throw new Error('Run these tests with "npm run test:kubernetes".');

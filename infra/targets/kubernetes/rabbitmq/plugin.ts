@@ -36,7 +36,7 @@ export function pluginInstaller(plugin: PluginChoice): { files: Record<string, s
   }
   return {
     files: {
-      ...shippedFiles("infra", "kubernetes", "rabbitmq", "scripts"),
+      ...shippedFiles("infra", "targets", "kubernetes", "rabbitmq", "scripts"),
       // Not in the command: pods that are stuck on a wrong address are not replaced, but they do see a new file.
       source: `${new URL(plugin.url).href}\n${plugin.sha256}\n`,
     },

@@ -40,7 +40,7 @@ export function redisManifests(
 ): objects.KubernetesObject[] {
   const groupOf = (role: Role): objects.Group => ({ name: setName(name, role), server: role, placement });
   const hosts = (role: Role): string[] => redisMembers(name, role, placement).map(({ host }) => host);
-  const scripts = objects.shippedFiles("infra", "kubernetes", "redis", "scripts");
+  const scripts = objects.shippedFiles("infra", "targets", "kubernetes", "redis", "scripts");
   const credentials = objects.credentials(groupOf("redis"), { ...secrets }, { storage: settings.storage });
   const fromCredentials = (variable: string, key: keyof RedisSecrets): types.input.core.v1.EnvVar => ({
     name: variable,

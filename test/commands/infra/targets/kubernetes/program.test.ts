@@ -1,0 +1,128 @@
+import { beforeAll, describe, expect, test } from "vitest";
+import { parseAllDocuments } from "yaml";
+import { render } from "../../../../../infra/targets/kubernetes/render.ts";
+import { defineTopology } from "../../../../../topology/index.ts";
+import { type Resource, type Result, runMocked } from "./mocks.ts";
+
+const topology = {
+  vhost: "shop",
+  exchanges: { orders: { type: "topic" } },
+  queues: { payments: { dedupe: true, bind: { orders: "order.paid" } } },
+  apps: { checkout: { publishes: ["orders"] }, billing: { consumes: ["payments"], namespace: "money" } },
+};
+const kubernetes = { namespace: "queues", forwardPort: 10_340 };
+const config = { "oncemq:target": "kubernetes", "oncemq:kubernetes": kubernetes };
+
+const BROKERS = "kubernetes:apps/v1:StatefulSet::oncemq-rabbitmq";
+const decode = (data: Record<string, string>) =>
+  Object.fromEntries(Object.entries(data).map(([key, value]) => [key, Buffer.from(value, "base64").toString()]));
+const find = ({ resources }: Result, kind: string, name: string) =>
+  resources.find((resource) => resource.type.endsWith(`:${kind}`) && resource.name === name)!;
+const ofKubernetes = ({ resources }: Result) => resources.filter(({ type }) => type.startsWith("kubernetes:"));
+
+describe("the program", () => {
+  let first: Result;
+  beforeAll(async () => {
+    first = await runMocked({ config, topology });
+    expect(first.error).toBeUndefined();
+  }, 120_000);
+
+  test("creates the objects that render prints", () => {
+    // Render has no passwords, from which Secrets' values and the Job's revision are made.
+    const comparable = (objects: any[]) =>
+      objects
+        .map((object) => (object.kind === "Secret" ? { ...object, data: Object.keys(object.data).sort() } : object))
+        .map((object) => JSON.parse(JSON.stringify(object, (key, value) => (key === "oncemq/revision" ? "" : value))))
+        .sort((a, b) => `${a.kind} ${a.metadata.name}`.localeCompare(`${b.kind} ${b.metadata.name}`));
+    const printed = parseAllDocuments(render({ kubernetes }, defineTopology(topology as never)));
+    expect(comparable(ofKubernetes(first).map(({ inputs }) => inputs))).toEqual(
+      comparable(printed.map((document) => document.toJS())),
+    );
+  });
+
+  test("declares the topology through the forward, after the brokers, and needs no broker to destroy it", () => {
+    const provider = find(first, "rabbitmq", "topology");
+    expect(provider.inputs).toMatchObject({ endpoint: "http://127.0.0.1:10340", username: "oncemq" });
+    expect(find(first, "Topology", "topology").options.dependsOn).toContain(BROKERS);
+    const declared = first.resources.filter(({ type }) => type.startsWith("rabbitmq:"));
+    expect(declared.map(({ name }) => name)).toContain("topology/shop/payments");
+    for (const { options } of declared) expect(options.deletedWith).toBe(BROKERS);
+  });
+
+  test("gives each app its own environment, in its namespace, once its user and queues exist", () => {
+    expect(find(first, "Secret", "app-checkout").inputs.metadata.namespace).toBe("queues");
+    const { inputs, options } = find(first, "Secret", "app-billing");
+    expect(inputs.metadata).toMatchObject({ name: "oncemq-app-billing", namespace: "money" });
+    expect(decode(inputs.data)).toEqual(first.outputs.apps.billing);
+    expect(decode(inputs.data).MYSQL_URL).toMatch(/^mysql:\/\/billing:\w+@oncemq-mysql\.queues\.svc:3306\/billing/);
+    expect(options.dependsOn).toEqual(
+      expect.arrayContaining([
+        "kubernetes:core/v1:NamespacePatch::money",
+        "kubernetes:batch/v1:Job::oncemq-mysql-apps",
+        "rabbitmq:index/queue:Queue::topology/shop/payments",
+      ]),
+    );
+  });
+
+  test("never deletes a namespace, and never restarts Redis together with its Sentinels", () => {
+    for (const name of ["queues", "money"])
+      expect(find(first, "NamespacePatch", name).options.retainOnDelete).toBe(true);
+    expect(find(first, "StatefulSet", "oncemq-redis").options.dependsOn).toContain(
+      "kubernetes:apps/v1:StatefulSet::oncemq-redis-sentinel",
+    );
+  });
+
+  test("keeps every password out of the plain state", () => {
+    const { rabbitmq, redis, mysql } = first.outputs.servers;
+    const secrets = ofKubernetes(first).filter(({ inputs }) => inputs.kind === "Secret");
+    const hidden = [
+      ...[rabbitmq.login.password, redis!.password, redis!.sentinelPassword, mysql!.login.password],
+      ...secrets.flatMap(({ inputs }) => Object.values<string>(inputs.data)),
+    ];
+    const plain = first.resources.map((resource) => resource.plain).join();
+    expect(hidden.filter((text) => plain.includes(text))).toEqual([]);
+  });
+
+  test("a later app and a new password run the Job again and restart nothing, also with an explicit endpoint", async () => {
+    const second = await runMocked({
+      state: first.resources,
+      topology: { ...topology, apps: { ...topology.apps, late: {} } },
+      config: {
+        ...config,
+        "oncemq:kubernetes": { ...kubernetes, managementUrl: "https://broker.test/" },
+        "oncemq:passwords": { "mysql.billing": "a-new-password-for-billing" },
+      },
+    });
+    const inputsOf = (result: Result, kind: string) =>
+      ofKubernetes(result).flatMap(({ name, inputs }) => (inputs.kind === kind ? [[name, inputs]] : []));
+    expect(inputsOf(second, "StatefulSet").sort()).toEqual(inputsOf(first, "StatefulSet").sort());
+    expect(inputsOf(second, "Job")).not.toEqual(inputsOf(first, "Job"));
+    const sql = decode(find(second, "Secret", "oncemq-mysql-apps").inputs.data)["apps.sql"];
+    expect(sql).toContain("CREATE DATABASE IF NOT EXISTS `late`");
+    expect(sql).toContain("ALTER USER 'billing'@'%' IDENTIFIED BY 'a-new-password-for-billing'");
+    expect(find(second, "rabbitmq", "topology").inputs.endpoint).toBe("https://broker.test");
+  });
+});
+
+describe("a component on its own", () => {
+  const args = { placement: { namespace: "data" }, administrator: { user: "admin", password: "first" } };
+  const mysql = (changes: object, state?: Resource[]) =>
+    runMocked({ component: { type: "MysqlServer", name: "ledger", args: { ...args, ...changes } }, state });
+
+  let first: Result;
+  beforeAll(async () => void (first = await mysql({})), 120_000);
+
+  test("names its objects after itself, and creates nothing else", () => {
+    expect(find(first, "StatefulSet", "ledger").inputs.metadata.namespace).toBe("data");
+    expect(first.resources.filter(({ name }) => !name.startsWith("ledger"))).toEqual([]);
+  });
+
+  test.concurrent.each([
+    [{ administrator: { user: "admin", password: "second" } }, '"password" of ledger-credentials cannot be changed'],
+    [{ settings: { storage: "20Gi" } }, 'created with storage "10Gi", which cannot change to "20Gi"'],
+  ])("refuses %j before it touches anything", async (changes, message) => {
+    const second = await mysql(changes, first.resources);
+    expect(second.error).toContain(message);
+    expect(ofKubernetes(second).map(({ name }) => name)).toEqual(["ledger-credentials"]);
+  });
+});
