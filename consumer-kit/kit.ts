@@ -1,6 +1,6 @@
 import { EventEmitter } from "node:events";
 import { unescape } from "node:querystring";
-import { borrowLink, type Link, openLink, parseNode } from "./broker/connection.ts";
+import { borrowConnection, type AmqpConnection, openConnection, parseNode } from "./broker/connection.ts";
 import type { HandlerContext } from "./consumer/call.ts";
 import { type CloseOptions, closeTimeoutMs, type Consumer, QueueConsumer } from "./consumer/consumer.ts";
 import { type BatchOptions, type ConsumeOptions, plan } from "./consumer/options.ts";
@@ -57,11 +57,11 @@ class ConnectedKit extends EventEmitter<KitEvents> implements Kit {
   readonly #manifest: Manifest;
   readonly #clients: Clients;
   readonly #vhost: string | undefined;
-  readonly #openLink: (purpose: string) => Promise<Link>;
-  #publishing!: Link;
+  readonly #openConnection: (purpose: string) => Promise<AmqpConnection>;
+  #publishing!: AmqpConnection;
   #publisher!: Publisher;
   /** A connection of its own, since the broker stops reading from one that publishes during an alarm. */
-  #consuming: Promise<Link> | undefined;
+  #consuming: Promise<AmqpConnection> | undefined;
   #closing: Promise<void> | undefined;
 
   private constructor(options: ConnectOptions) {
@@ -73,7 +73,7 @@ class ConnectedKit extends EventEmitter<KitEvents> implements Kit {
 
     const amqp = options.amqp ?? env.AMQP_URLS ?? "";
     if (typeof amqp === "object" && !Array.isArray(amqp)) {
-      this.#openLink = () => Promise.resolve(borrowLink(amqp));
+      this.#openConnection = () => Promise.resolve(borrowConnection(amqp));
       return;
     }
     const nodes = (Array.isArray(amqp) ? amqp : list(amqp)).map(parseNode);
@@ -81,14 +81,14 @@ class ConnectedKit extends EventEmitter<KitEvents> implements Kit {
     if (vhost === undefined) throw new Error("AMQP_URLS is not set. Load the output of `oncemq env`, or pass `amqp`");
     if (other !== undefined) throw new Error(`AMQP_URLS must name one vhost, but names "${vhost}" and "${other}"`);
     this.#vhost = vhost;
-    this.#openLink = (purpose) => openLink(nodes, tls, purpose, this.#reporter);
+    this.#openConnection = (purpose) => openConnection(nodes, tls, purpose, this.#reporter);
   }
 
   static async open(options: ConnectOptions): Promise<Kit> {
     const kit = new ConnectedKit(options);
     const limits = publisherLimits(options.publisher);
     if (options.metrics) await registerMetrics(kit, options.metrics === true ? undefined : options.metrics);
-    kit.#publishing = await kit.#openLink("publisher");
+    kit.#publishing = await kit.#openConnection("publisher");
     kit.#publisher = new Publisher(kit.#publishing.channels, kit.#manifest, limits, kit.#reporter);
     return kit;
   }
@@ -121,7 +121,7 @@ class ConnectedKit extends EventEmitter<KitEvents> implements Kit {
     const checked = plan(queue, options, batches, this.#vhost, this.#manifest);
     if (typeof handler !== "function") throw new TypeError(`The consumer of "${queue}" needs a handler`);
     this.#assertOpen();
-    const link = await (this.#consuming ??= this.#openLink("consumer").catch((error: unknown) => {
+    const link = await (this.#consuming ??= this.#openConnection("consumer").catch((error: unknown) => {
       this.#consuming = undefined;
       throw error;
     }));

@@ -36,7 +36,7 @@ const RETURNED: Answer = { kind: "returned" };
 const NACKED: Answer = { kind: "nacked" };
 
 /** A confirm channel that reopens on demand, keeps a window of unconfirmed sends, and gives each send one answer. */
-export class Outlet {
+export class ConfirmSender {
   readonly #channels: Channels;
   readonly #window: number;
   readonly #waiting = new Map<Outgoing, Send>();

@@ -9,7 +9,7 @@ import { endsWithin } from "../core/timing.ts";
 /** All that the kit asks of a connection. While it is down, these wait for the next one. */
 export type Channels = Pick<ChannelModel, "createChannel" | "createConfirmChannel">;
 
-export interface Link {
+export interface AmqpConnection {
   channels: Channels;
   /** Connected, and not blocked by a broker alarm. */
   readonly up: boolean;
@@ -37,7 +37,12 @@ export function parseNode(text: string): Options.Connect {
 }
 
 /** Opens a connection that moves on to the cluster's next node whenever it fails. */
-export async function openLink(nodes: Options.Connect[], tls: Tls, purpose: string, reporter: Reporter): Promise<Link> {
+export async function openConnection(
+  nodes: Options.Connect[],
+  tls: Tls,
+  purpose: string,
+  reporter: Reporter,
+): Promise<AmqpConnection> {
   // amqplib's recovery knows one address, but reads it anew for each attempt.
   let index = Math.floor(Math.random() * nodes.length);
   const target = { ...nodes[index] };
@@ -103,7 +108,7 @@ function gatherWrites(socket: Writable): void {
 }
 
 /** Wraps a connection of the caller's, whose lifetime and state stay the caller's business. */
-export function borrowLink(channels: Channels): Link {
+export function borrowConnection(channels: Channels): AmqpConnection {
   return { channels, up: true, close: () => Promise.resolve() };
 }
 

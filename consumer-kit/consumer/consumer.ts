@@ -3,10 +3,10 @@ import type { Channels } from "../broker/connection.ts";
 import { describe, StoreError } from "../core/errors.ts";
 import type { Reporter } from "../core/events.ts";
 import type { Assurance, GuardHost } from "../core/guard.ts";
-import { whole } from "../core/limits.ts";
+import { requireInteger } from "../core/limits.ts";
 import type { Clients } from "../stores/clients.ts";
 import { backoffMs, endsWithin, pause } from "../core/timing.ts";
-import { Failures } from "./retry-router.ts";
+import { RetryRouter } from "./retry-router.ts";
 import type { Plan } from "./options.ts";
 import { Subscription } from "../broker/subscription.ts";
 import { type AnyHandler, Worker } from "./worker.ts";
@@ -16,7 +16,8 @@ export interface CloseOptions {
   timeoutMs?: number;
 }
 
-export const closeTimeoutMs = ({ timeoutMs = 25_000 }: CloseOptions): number => whole("timeoutMs", timeoutMs, 0);
+export const closeTimeoutMs = ({ timeoutMs = 25_000 }: CloseOptions): number =>
+  requireInteger("timeoutMs", timeoutMs, 0);
 
 export interface Consumer<Promised extends Assurance = Assurance> {
   readonly queue: string;
@@ -46,7 +47,7 @@ export class QueueConsumer implements Consumer {
   readonly assurance: Assurance;
   readonly #plan: Plan;
   readonly #parts: ConsumerParts;
-  readonly #failures: Failures;
+  readonly #failures: RetryRouter;
   readonly #stopping = new AbortController();
   readonly #closed = new AbortController();
   readonly #background = new Set<Promise<unknown>>();
@@ -59,7 +60,7 @@ export class QueueConsumer implements Consumer {
     this.assurance = plan.guard.assurance;
     this.#plan = plan;
     this.#parts = parts;
-    this.#failures = new Failures(parts.publishing, plan.retry, plan.queue, parts.reporter);
+    this.#failures = new RetryRouter(parts.publishing, plan.retry, plan.queue, parts.reporter);
     setMaxListeners(0, this.#stopping.signal, this.#closed.signal); // Every held message listens.
   }
 

@@ -1,7 +1,7 @@
 import type { StandardSchemaV1 } from "@standard-schema/spec";
 import type { Assurance, Guard } from "../core/guard.ts";
 import { type KeyOf, keyPart } from "../core/keys.ts";
-import { whole } from "../core/limits.ts";
+import { requireInteger } from "../core/limits.ts";
 import type { Manifest } from "../core/manifest.ts";
 import { type Decoder, messageReader, type Unchecked } from "../core/message.ts";
 import { consumerName } from "../core/records.ts";
@@ -88,11 +88,11 @@ export function plan(
   if (name === undefined)
     throw new TypeError("With your own AMQP connection, give each consumer a `name` to scope its keys");
 
-  const batchSize = batches ? whole("batchSize", options.batchSize ?? 250, 1, 10_000) : 1;
+  const batchSize = batches ? requireInteger("batchSize", options.batchSize ?? 250, 1, 10_000) : 1;
   const chosen = options.concurrency ?? (batches ? 2 : undefined);
-  const concurrency = chosen === undefined ? undefined : whole("concurrency", chosen, 1, MAX_PREFETCH);
+  const concurrency = chosen === undefined ? undefined : requireInteger("concurrency", chosen, 1, MAX_PREFETCH);
   const enough = Math.min(Math.max(100, (concurrency ?? 0) * batchSize), MAX_PREFETCH);
-  const prefetch = whole("prefetch", options.prefetch ?? enough, 1, MAX_PREFETCH);
+  const prefetch = requireInteger("prefetch", options.prefetch ?? enough, 1, MAX_PREFETCH);
   return {
     queue,
     name: keyPart(name, "consumer's name"),
@@ -104,7 +104,7 @@ export function plan(
     batchSize,
     prefetch,
     concurrency: concurrency ?? prefetch,
-    timeoutMs: whole("timeoutMs", options.timeoutMs ?? 60_000),
+    timeoutMs: requireInteger("timeoutMs", options.timeoutMs ?? 60_000),
     retry,
   };
 }

@@ -1,5 +1,5 @@
 import type { Channels } from "../broker/connection.ts";
-import { type Answer, Outlet } from "../broker/confirm-sender.ts";
+import { type Answer, ConfirmSender } from "../broker/confirm-sender.ts";
 import { failedAttempts, failedCopyOf } from "../broker/copies.ts";
 import type { FailureReason } from "../core/errors.ts";
 import type { Outcome, Reporter } from "../core/events.ts";
@@ -13,14 +13,14 @@ const RETRIED = new Set<FailureReason>(["handler-error", "timeout", "too-early"]
 const WINDOW = 1000;
 
 /** Sends a failed message's copy to its next delay queue, or to the parked queue. */
-export class Failures {
-  readonly #outlet: Outlet;
+export class RetryRouter {
+  readonly #sender: ConfirmSender;
   readonly #routes: FailureRoutes;
   readonly #queue: string;
   readonly #reporter: Reporter;
 
   constructor(channels: Channels, routes: FailureRoutes, queue: string, reporter: Reporter) {
-    this.#outlet = new Outlet(channels, WINDOW);
+    this.#sender = new ConfirmSender(channels, WINDOW);
     this.#routes = routes;
     this.#queue = queue;
     this.#reporter = reporter;
@@ -40,7 +40,7 @@ export class Failures {
     const copy = failedCopyOf(delivery, reason, error);
     let delay = RETRIED.has(reason) ? delays[failedAttempts(delivery)] : undefined;
     for (let tries = 0; from.live; tries++) {
-      const answer = await this.#outlet.send({ exchange, routingKey: delay?.key ?? parkedKey, ...copy });
+      const answer = await this.#sender.send({ exchange, routingKey: delay?.key ?? parkedKey, ...copy });
       if (answer.kind === "acked") {
         return delay
           ? { status: "retried", reason, error, delayMs: delay.delayMs }
@@ -59,7 +59,7 @@ export class Failures {
   }
 
   close(): Promise<void> {
-    return this.#outlet.close();
+    return this.#sender.close();
   }
 }
 

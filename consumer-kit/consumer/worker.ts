@@ -15,7 +15,7 @@ import type { Message, Unchecked } from "../core/message.ts";
 import { payloadHash } from "../core/records.ts";
 import { backoffMs, pause } from "../core/timing.ts";
 import { Call } from "./call.ts";
-import type { Failures } from "./retry-router.ts";
+import type { RetryRouter } from "./retry-router.ts";
 import type { Plan } from "./options.ts";
 import { type Received, Task } from "./task.ts";
 
@@ -25,7 +25,7 @@ export interface WorkerParts {
   plan: Plan;
   run: GuardRun<object>;
   handler: AnyHandler;
-  failures: Failures;
+  failures: RetryRouter;
   reporter: Reporter;
   /** Aborts when the consumer starts to close. */
   stopping: AbortSignal;

@@ -2,7 +2,7 @@
 const MAX_TIMER_MS = 2 ** 31 - 1;
 
 /** Returns an option that must be a whole number in a range, or throws an error that names it. */
-export function whole(name: string, value: number, min = 1, max = MAX_TIMER_MS): number {
+export function requireInteger(name: string, value: number, min = 1, max = MAX_TIMER_MS): number {
   if (Number.isInteger(value) && value >= min && value <= max) return value;
   throw new RangeError(`${name} must be a whole number from ${min} to ${max}, but is ${String(value)}`);
 }

@@ -1,5 +1,5 @@
 import { LRUCache } from "lru-cache";
-import { MAX_RETENTION_MS, whole } from "../core/limits.ts";
+import { MAX_RETENTION_MS, requireInteger } from "../core/limits.ts";
 import { inboxId } from "../core/records.ts";
 import { type Guard, type Job, repeatOf, tookEffect } from "../core/guard.ts";
 
@@ -14,8 +14,8 @@ const LAYER = "cache";
 
 /** Remembers completed keys in this process. Another process, or this one after a restart, runs them again. */
 export function cache(options: CacheOptions = {}): Guard<object, unknown, "at-least-once"> {
-  const max = whole("maxKeys", options.maxKeys ?? 10_000);
-  const ttl = whole("retentionMs", options.retentionMs ?? 60_000, 1, MAX_RETENTION_MS);
+  const max = requireInteger("maxKeys", options.maxKeys ?? 10_000);
+  const ttl = requireInteger("retentionMs", options.retentionMs ?? 60_000, 1, MAX_RETENTION_MS);
   // Long keys are hashed, so that `maxKeys` bounds memory. The others are too short to be mistaken for a hash.
   const idOf = ({ key }: Job): string => (key.length < 64 ? key : inboxId(LAYER, key));
   return {

@@ -1,5 +1,5 @@
 import { StoreError } from "../core/errors.ts";
-import { DAY_MS, MAX_RETENTION_MS, whole } from "../core/limits.ts";
+import { DAY_MS, MAX_RETENTION_MS, requireInteger } from "../core/limits.ts";
 import { inboxId } from "../core/records.ts";
 import {
   DUPLICATE_ENTRY,
@@ -31,8 +31,8 @@ const PRUNE_STEP_ROWS = 500;
  */
 export function inbox(options: InboxOptions = {}): Guard<{ tx: Transaction }, unknown, "exactly-once"> {
   const table = identifier("table", options.table ?? "oncemq_inbox");
-  const retentionMs = whole("retentionMs", options.retentionMs ?? 7 * DAY_MS, 1, MAX_RETENTION_MS);
-  const pruneIntervalMs = whole("pruneIntervalMs", options.pruneIntervalMs ?? 60_000, 0);
+  const retentionMs = requireInteger("retentionMs", options.retentionMs ?? 7 * DAY_MS, 1, MAX_RETENTION_MS);
+  const pruneIntervalMs = requireInteger("pruneIntervalMs", options.pruneIntervalMs ?? 60_000, 0);
   // UTC_TIMESTAMP() drops the fraction, which the extra second makes up for.
   const expiry = `UTC_TIMESTAMP() + INTERVAL ${Math.ceil(retentionMs / 1000) + 1} SECOND`;
 
@@ -83,7 +83,7 @@ export function inbox(options: InboxOptions = {}): Guard<{ tx: Transaction }, un
           } catch (error) {
             throw new StoreError("mysql", error); // No message can be at fault for this statement.
           }
-          if (fresh.length > 0) await session.lend((tx) => next(fresh, { tx }));
+          if (fresh.length > 0) await session.runHandler((tx) => next(fresh, { tx }));
         });
     },
   };

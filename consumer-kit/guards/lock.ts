@@ -1,5 +1,5 @@
 import { type KeyOf, readKey } from "../core/keys.ts";
-import { whole } from "../core/limits.ts";
+import { requireInteger } from "../core/limits.ts";
 import type { Unchecked } from "../core/message.ts";
 import { lockKey } from "../core/records.ts";
 import { Leases } from "../stores/redis/leases.ts";
@@ -25,7 +25,7 @@ const LAYER = "lock";
  */
 export function lock<Body = Unchecked>(options: LockOptions<Body>): Guard<{ fence: number }, Body, "at-least-once"> {
   const settings = scriptSettings(options);
-  const waitMs = whole("waitMs", options.waitMs ?? 5000, 0);
+  const waitMs = requireInteger("waitMs", options.waitMs ?? 5000, 0);
   return {
     assurance: "at-least-once",
     keyless: true,

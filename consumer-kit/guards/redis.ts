@@ -1,4 +1,4 @@
-import { DAY_MS, MAX_RETENTION_MS, whole } from "../core/limits.ts";
+import { DAY_MS, MAX_RETENTION_MS, requireInteger } from "../core/limits.ts";
 import type { Redis } from "../core/peers.ts";
 import { parseRedisRecord, redisKey } from "../core/records.ts";
 import { type Lease, Leases } from "../stores/redis/leases.ts";
@@ -34,10 +34,10 @@ const LAYER = "redis";
 
 export function scriptSettings(options: RedisGuardOptions): ScriptSettings {
   return {
-    leaseMs: whole("leaseMs", options.leaseMs ?? 10_000, 100),
-    retentionMs: whole("retentionMs", options.retentionMs ?? DAY_MS, 1, MAX_RETENTION_MS),
-    timeoutMs: whole("timeoutMs", options.timeoutMs ?? 3000),
-    replicas: whole("replicas", options.replicas ?? 0, 0),
+    leaseMs: requireInteger("leaseMs", options.leaseMs ?? 10_000, 100),
+    retentionMs: requireInteger("retentionMs", options.retentionMs ?? DAY_MS, 1, MAX_RETENTION_MS),
+    timeoutMs: requireInteger("timeoutMs", options.timeoutMs ?? 3000),
+    replicas: requireInteger("replicas", options.replicas ?? 0, 0),
   };
 }
 

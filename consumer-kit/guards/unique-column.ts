@@ -77,7 +77,7 @@ export function uniqueColumn<Body = Unchecked>(
           if (affectedRows !== 1) {
             throw new Error(`Expected one unfinished row in ${table}, found ${affectedRows}`);
           }
-          await session.lend((tx) => next(jobs, { tx, state: row ? "half-finished" : "new" }));
+          await session.runHandler((tx) => next(jobs, { tx, state: row ? "half-finished" : "new" }));
         });
     },
   };

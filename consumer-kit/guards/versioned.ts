@@ -102,7 +102,7 @@ export function versioned<Body = Unchecked>(
         transactions.run(jobs, async (session) => {
           const [job] = jobs as [Job<Body>];
           job.verdict = await advance(session, job.message);
-          if (!job.verdict) await session.lend((tx) => next(jobs, { tx }));
+          if (!job.verdict) await session.runHandler((tx) => next(jobs, { tx }));
         });
     },
   };

@@ -4,7 +4,7 @@ import { DAY_MS } from "../core/limits.ts";
  * Broker keys of publishes that failed. A dedup exchange may remember such a key though no queue has the message, so
  * the caller's next try must go without it.
  */
-export class SpentKeys {
+export class FailedPublishKeys {
   readonly #max: number;
   readonly #until = new Map<string, number>();
   #allUntil = 0;

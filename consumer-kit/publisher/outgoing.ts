@@ -3,7 +3,7 @@ import type { Outgoing } from "../broker/confirm-sender.ts";
 import { BROKER_KEY_HEADER, isTransportHeader, withoutHeaders } from "../broker/copies.ts";
 import { describe } from "../core/errors.ts";
 import { keyPart } from "../core/keys.ts";
-import { MAX_RETENTION_MS, whole } from "../core/limits.ts";
+import { MAX_RETENTION_MS, requireInteger } from "../core/limits.ts";
 import { brokerKey } from "../core/records.ts";
 
 export interface PublishOptions {
@@ -69,7 +69,9 @@ export function outgoing(exchange: string, routingKey: string, body: unknown, gi
     priority: given.priority,
     timestamp: given.timestamp,
     expiration:
-      given.expirationMs === undefined ? undefined : whole("expirationMs", given.expirationMs, 0, MAX_RETENTION_MS),
+      given.expirationMs === undefined
+        ? undefined
+        : requireInteger("expirationMs", given.expirationMs, 0, MAX_RETENTION_MS),
   };
   const newKey = given.messageId === undefined && given.key === undefined;
   // Bytes are copied, since a resend may come after the caller has reused its buffer.

@@ -1,5 +1,5 @@
 import { setTimeout as sleep } from "node:timers/promises";
-import type { Answer, Outgoing, Outlet } from "../broker/confirm-sender.ts";
+import type { Answer, Outgoing, ConfirmSender } from "../broker/confirm-sender.ts";
 import { describe, PublishError, type PublishErrorCode } from "../core/errors.ts";
 import type { PublishResult } from "../core/events.ts";
 import { backoffMs } from "../core/timing.ts";
@@ -23,8 +23,8 @@ type Finding =
   /** Looking into it took another send, which got a different answer. */
   | { is: "answered"; answer: Answer };
 
-export interface Surroundings {
-  outlet: Outlet;
+export interface PublishDependencies {
+  sender: ConfirmSender;
   route: Route;
   probe: (queue: string) => Promise<QueueState>;
 }
@@ -32,21 +32,21 @@ export interface Surroundings {
 /** One message's way to a truthful result: it sends, reads the broker's answer, and resends where that is safe. */
 export class Publication {
   readonly #message: Keyed;
-  readonly #around: Surroundings;
+  readonly #dependencies: PublishDependencies;
   #sending: Outgoing;
   #resendIfUnproven: boolean;
   #abandoned = false;
   #lastError: Error | undefined;
 
-  constructor(message: Keyed, around: Surroundings, resendIfUnproven: boolean) {
+  constructor(message: Keyed, dependencies: PublishDependencies, resendIfUnproven: boolean) {
     this.#message = this.#sending = message;
-    this.#around = around;
+    this.#dependencies = dependencies;
     this.#resendIfUnproven = resendIfUnproven;
   }
 
   /** A dedup exchange may lie on the way, and remembers the key whatever became of the message. */
   get spendsKey(): boolean {
-    return !this.#around.route.known || this.#around.route.windowMs > 0;
+    return !this.#dependencies.route.known || this.#dependencies.route.windowMs > 0;
   }
 
   dropKey(): void {
@@ -56,7 +56,7 @@ export class Publication {
   /** Stops any further send, and returns the error to give the caller. */
   abandon(code: PublishErrorCode, why: string): PublishError {
     this.#abandoned = true;
-    this.#around.outlet.withdraw(this.#sending);
+    this.#dependencies.sender.withdraw(this.#sending);
     return this.error(code, why, this.#lastError);
   }
 
@@ -74,7 +74,8 @@ export class Publication {
     while (!this.#abandoned) {
       const answer = pending ?? (await this.#send());
       pending = undefined;
-      if (answer.kind === "acked") return { status: "stored", messageId, unroutable: this.#around.route.unroutable };
+      if (answer.kind === "acked")
+        return { status: "stored", messageId, unroutable: this.#dependencies.route.unroutable };
       if (answer.kind === "failed") throw this.error("refused", "was not accepted", answer.error);
       if (answer.kind === "lost") {
         this.#lastError = answer.error ?? this.#lastError;
@@ -123,15 +124,15 @@ export class Publication {
   }
 
   #send(): Promise<Answer> {
-    return this.#abandoned ? Promise.resolve({ kind: "lost" }) : this.#around.outlet.send(this.#sending);
+    return this.#abandoned ? Promise.resolve({ kind: "lost" }) : this.#dependencies.sender.send(this.#sending);
   }
 
   #probeAll(): Promise<QueueState[]> {
-    return Promise.all(this.#around.route.queues.map(({ name }) => this.#around.probe(name)));
+    return Promise.all(this.#dependencies.route.queues.map(({ name }) => this.#dependencies.probe(name)));
   }
 
   async #explainReturn(): Promise<Finding> {
-    const { route } = this.#around;
+    const { route } = this.#dependencies;
     if (!route.returnMeansSeen) return { is: "key-in-the-way" };
     // The exchange has seen the key. Believe that its message was stored only where nothing suggests otherwise.
     const bounded = route.queues.find((queue) => queue.bounded);
@@ -143,7 +144,7 @@ export class Publication {
 
   /** A dedup queue nacks a duplicate just as any queue does when it is full or down, and one nack speaks for all. */
   async #explainNack(): Promise<Finding> {
-    const { route } = this.#around;
+    const { route } = this.#dependencies;
     if (!route.known) return { is: "unproven", why: "the kit's manifest does not say where it goes" };
     if (route.windowMs > 0 || !route.queues.some(({ dedupe }) => dedupe)) return { is: "key-in-the-way" };
     for (const { name, bounded, type } of route.queues) {

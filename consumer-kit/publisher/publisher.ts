@@ -1,16 +1,16 @@
 import { LRUCache } from "lru-cache";
 import type { Channels } from "../broker/connection.ts";
-import { Outlet } from "../broker/confirm-sender.ts";
+import { ConfirmSender } from "../broker/confirm-sender.ts";
 import { PublishError, toError } from "../core/errors.ts";
 import type { PublishResult, Reporter } from "../core/events.ts";
-import { whole } from "../core/limits.ts";
+import { requireInteger } from "../core/limits.ts";
 import type { Manifest } from "../core/manifest.ts";
 import { endsWithin } from "../core/timing.ts";
 import { type Keyed, outgoing, type PublishOptions } from "./outgoing.ts";
 import { Probe, type QueueState } from "./probe.ts";
 import { Publication } from "./publication.ts";
 import { type Route, routeOf } from "./routes.ts";
-import { SpentKeys } from "./failed-publish-keys.ts";
+import { FailedPublishKeys } from "./failed-publish-keys.ts";
 
 export interface PublisherLimits {
   /** How long a publish may take, reconnections included. Default: 30,000. */
@@ -27,11 +27,11 @@ export interface PublisherLimits {
 
 export function publisherLimits(given: Partial<PublisherLimits> = {}): PublisherLimits {
   return {
-    timeoutMs: whole("publisher.timeoutMs", given.timeoutMs ?? 30_000),
-    window: whole("publisher.window", given.window ?? 1000),
-    maxPending: whole("publisher.maxPending", given.maxPending ?? 10_000),
-    maxPendingBytes: whole("publisher.maxPendingBytes", given.maxPendingBytes ?? 128 * 2 ** 20),
-    maxMessageBytes: whole("publisher.maxMessageBytes", given.maxMessageBytes ?? 16 * 2 ** 20),
+    timeoutMs: requireInteger("publisher.timeoutMs", given.timeoutMs ?? 30_000),
+    window: requireInteger("publisher.window", given.window ?? 1000),
+    maxPending: requireInteger("publisher.maxPending", given.maxPending ?? 10_000),
+    maxPendingBytes: requireInteger("publisher.maxPendingBytes", given.maxPendingBytes ?? 128 * 2 ** 20),
+    maxMessageBytes: requireInteger("publisher.maxMessageBytes", given.maxMessageBytes ?? 16 * 2 ** 20),
   };
 }
 
@@ -42,9 +42,9 @@ export class Publisher {
   readonly #limits: PublisherLimits;
   readonly #reporter: Reporter;
   /** A channel for each exchange, since a missing or forbidden exchange closes the channel with all that is on it. */
-  readonly #exchanges = new Map<string, { outlet: Outlet; routes: LRUCache<string, Route> }>();
+  readonly #exchanges = new Map<string, { sender: ConfirmSender; routes: LRUCache<string, Route> }>();
   readonly #probes = new Map<string, Probe>();
-  readonly #spent = new SpentKeys();
+  readonly #failedKeys = new FailedPublishKeys();
   /** For each key that the caller chose, the end of its publishes so far. */
   readonly #lastOfKey = new Map<string, Promise<unknown>>();
   readonly #pending = new Map<Publication, (error: Error) => void>();
@@ -65,7 +65,7 @@ export class Publisher {
     let timeoutMs: number;
     try {
       message = outgoing(exchange, routingKey, body, options);
-      timeoutMs = whole("timeoutMs", options.timeoutMs ?? this.#limits.timeoutMs);
+      timeoutMs = requireInteger("timeoutMs", options.timeoutMs ?? this.#limits.timeoutMs);
       if (message.content.length > this.#limits.maxMessageBytes) {
         throw new RangeError(
           `The body has ${message.content.length} bytes, past maxMessageBytes (${this.#limits.maxMessageBytes})`,
@@ -75,10 +75,10 @@ export class Publisher {
       return Promise.reject(toError(error));
     }
 
-    const { outlet, route } = this.#wayOf(message);
+    const { sender, route } = this.#wayOf(message);
     const publication = new Publication(
       message,
-      { outlet, route, probe: this.#probe },
+      { sender, route, probe: this.#probe },
       options.ifUnproven === "resend",
     );
     const refusal = this.#refusal(publication, message);
@@ -110,8 +110,8 @@ export class Publisher {
     for (const [publication, fail] of this.#pending) {
       fail(publication.abandon("closed", "was not confirmed before the kit closed"));
     }
-    const outlets = [...this.#exchanges.values()].map(({ outlet }) => outlet);
-    await Promise.all([...outlets, ...this.#probes.values()].map((each) => each.close()));
+    const senders = [...this.#exchanges.values()].map(({ sender }) => sender);
+    await Promise.all([...senders, ...this.#probes.values()].map((each) => each.close()));
   }
 
   #refusal(publication: Publication, { content }: Keyed): PublishError | undefined {
@@ -141,18 +141,18 @@ export class Publisher {
       };
       const succeed = (result: PublishResult): void => {
         if (!finish()) return;
-        if (!route.unroutable) this.#spent.delete(key);
+        if (!route.unroutable) this.#failedKeys.delete(key);
         if (this.#reporter.wants("published")) this.#reporter.emit("published", { ...result, exchange, routingKey });
         resolve(result);
       };
       const fail = (error: Error): void => {
         if (!finish()) return;
-        if (publication.spendsKey) this.#spent.add(key, route.windowMs);
+        if (publication.spendsKey) this.#failedKeys.add(key, route.windowMs);
         if (error instanceof PublishError) this.#reporter.emit("publishFailed", { exchange, routingKey, error });
         reject(error);
       };
       const start = (): void => {
-        if (publication.spendsKey && this.#spent.has(key)) publication.dropKey();
+        if (publication.spendsKey && this.#failedKeys.has(key)) publication.dropKey();
         publication.run().then(succeed, fail);
       };
 
@@ -171,10 +171,10 @@ export class Publisher {
     return this.#pending.size <= this.#limits.maxPending / 2 && this.#pendingBytes <= this.#limits.maxPendingBytes / 2;
   }
 
-  #wayOf({ exchange, routingKey, options }: Keyed): { outlet: Outlet; route: Route } {
+  #wayOf({ exchange, routingKey, options }: Keyed): { sender: ConfirmSender; route: Route } {
     let known = this.#exchanges.get(exchange);
     if (!known) {
-      known = { outlet: new Outlet(this.#channels, this.#limits.window), routes: new LRUCache({ max: 1000 }) };
+      known = { sender: new ConfirmSender(this.#channels, this.#limits.window), routes: new LRUCache({ max: 1000 }) };
       this.#exchanges.set(exchange, known);
     }
     let route = known.routes.get(routingKey);
@@ -182,7 +182,7 @@ export class Publisher {
       route = routeOf(this.#manifest, exchange, routingKey, options.headers);
       if (!route.readsHeaders) known.routes.set(routingKey, route);
     }
-    return { outlet: known.outlet, route };
+    return { sender: known.sender, route };
   }
 
   readonly #probe = (queue: string): Promise<QueueState> => {

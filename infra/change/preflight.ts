@@ -1,7 +1,7 @@
 import { type BrokerObjects, DEDUPLICATION } from "../../topology/broker-objects.ts";
 import type { Change } from "./change.ts";
 import { guard, type GuardOptions } from "./guard.ts";
-import { assertWhole } from "../clients/cluster.ts";
+import { assertClusterReady } from "../clients/cluster.ts";
 import { type Management, ManagementError } from "../clients/management.ts";
 import { retry } from "../base/wait.ts";
 
@@ -15,7 +15,7 @@ export async function preflight(
 ): Promise<void> {
   // A quorum queue that is declared before the cluster is whole gets too few members, for good.
   if (nodes !== undefined && !preview) {
-    await retry(() => assertWhole(management, nodes), {
+    await retry(() => assertClusterReady(management, nodes), {
       timeoutMs: WHOLE_TIMEOUT_MS,
       intervalMs: 500,
       hopeless: isRefusal,

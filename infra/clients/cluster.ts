@@ -2,7 +2,7 @@ import type { BrokerDescription } from "../../policies/input.ts";
 import type { Management } from "./management.ts";
 
 /** Throws unless the node that answers serves clients, and sees at least `nodes` members running. */
-export async function assertWhole(management: Management, nodes: number): Promise<void> {
+export async function assertClusterReady(management: Management, nodes: number): Promise<void> {
   await management.get("health/checks/ready-to-serve-clients");
   const members = await management.get<{ running: boolean }[]>("nodes?columns=name,running");
   const running = members.filter((member) => member.running).length;

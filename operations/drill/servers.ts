@@ -1,4 +1,4 @@
-import { assertWhole } from "../../infra/clients/cluster.ts";
+import { assertClusterReady } from "../../infra/clients/cluster.ts";
 import type { Address } from "../../infra/base/environment.ts";
 import { groupServers, savedGroup } from "../../infra/targets/local/groups.ts";
 import { LOOPBACK } from "../../infra/targets/local/ports.ts";
@@ -49,7 +49,7 @@ export class LocalServers {
 
   async restoreBroker(server: Server): Promise<void> {
     await start(server);
-    await retry(() => assertWhole(this.management, this.brokers.length), PATIENCE);
+    await retry(() => assertClusterReady(this.management, this.brokers.length), PATIENCE);
   }
 
   async redisPrimary(): Promise<Server> {

@@ -1,5 +1,5 @@
 import { bind } from "../../infra/change/bindings.ts";
-import { imposedOn, limitsDeliveries } from "../../infra/change/imposed.ts";
+import { effectivePolicy, limitsDeliveries } from "../../infra/change/imposed.ts";
 import { holdingQueue } from "../../infra/change/markers.ts";
 import { api } from "../../infra/clients/management.ts";
 import type { Session } from "../support/session.ts";
@@ -34,7 +34,7 @@ export class Holding {
       "apply-to": "queues",
       definition: { overflow: "reject-publish" },
     });
-    const imposed = await imposedOn(management, vhost, this.queue);
+    const imposed = await effectivePolicy(management, vhost, this.queue);
     const harmful = limitsDeliveries(imposed)
       ? "delivery-limit"
       : ["message-ttl", "expires", "max-length", "max-length-bytes"].find((key) => key in imposed);

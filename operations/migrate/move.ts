@@ -1,5 +1,5 @@
 import { setTimeout as sleep } from "node:timers/promises";
-import { Outlet } from "../../consumer-kit/broker/confirm-sender.ts";
+import { ConfirmSender } from "../../consumer-kit/broker/confirm-sender.ts";
 import { copyOf } from "../../consumer-kit/broker/copies.ts";
 import { depthOf, messages } from "../../infra/change/depths.ts";
 import { PAGE_SIZE, takePage } from "../support/page.ts";
@@ -22,14 +22,14 @@ export interface Move {
 /** Moves messages until the queue stays without any, ready or unacknowledged. Gives how many it moved. */
 export async function moveAll(session: Session, move: Move): Promise<number> {
   const { from, room, settleMs, timeoutMs } = move;
-  const outlet = new Outlet(session.connection, PAGE_SIZE);
+  const sender = new ConfirmSender(session.connection, PAGE_SIZE);
   let [moved, fewest] = [0, Infinity];
   let [emptySince, headwayAt] = [performance.now(), performance.now()];
   try {
     for (;;) {
       const ready = await readyIn(session, from);
       const size = Math.min(ready, PAGE_SIZE, (await room?.()) ?? Infinity);
-      const count = size > 0 ? await movePage(session, outlet, move, size) : 0;
+      const count = size > 0 ? await movePage(session, sender, move, size) : 0;
       moved += count;
 
       const sampled = ready > 0 ? undefined : await depthOf(session.management, session.vhost, from);
@@ -47,17 +47,17 @@ export async function moveAll(session: Session, move: Move): Promise<number> {
       if (count === 0) await sleep(200);
     }
   } finally {
-    await outlet.close();
+    await sender.close();
   }
 }
 
 /** Acknowledges the messages whose copies are confirmed. The others go back when the channel closes. */
-function movePage(session: Session, outlet: Outlet, { from, through }: Move, size: number): Promise<number> {
+function movePage(session: Session, sender: ConfirmSender, { from, through }: Move, size: number): Promise<number> {
   return withChannel(session, async (channel) => {
     const page = await takePage(channel, from, size);
     const answers = await Promise.all(
       page.map((message) =>
-        outlet.send({ exchange: through, routingKey: message.fields.routingKey, ...copyOf(message) }),
+        sender.send({ exchange: through, routingKey: message.fields.routingKey, ...copyOf(message) }),
       ),
     );
     const confirmed = page.filter((_, index) => answers[index]?.kind === "acked");

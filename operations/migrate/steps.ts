@@ -1,7 +1,7 @@
 import { bind, bindingsTo, type LiveBinding, unbind } from "../../infra/change/bindings.ts";
 import { queueChanges } from "../../infra/change/change.ts";
 import { messages, SAMPLE_AGE_MS } from "../../infra/change/depths.ts";
-import { imposedOn } from "../../infra/change/imposed.ts";
+import { effectivePolicy } from "../../infra/change/imposed.ts";
 import { api, ManagementError } from "../../infra/clients/management.ts";
 import type { BrokerObjects, Queue } from "../../topology/broker-objects.ts";
 import { readyIn, type Session, withChannel } from "../support/session.ts";
@@ -138,7 +138,7 @@ function returning(context: Context, queue: Queue): Step[] {
 
 /** How many ready messages the queue takes before it refuses one or drops its oldest, by argument or by policy. */
 async function safeLength({ management, vhost }: Session, { name, arguments: args }: Queue): Promise<number> {
-  const imposed = await imposedOn(management, vhost, name);
+  const imposed = await effectivePolicy(management, vhost, name);
   const given = (key: string): unknown[] => [args[`x-${key}`], imposed[key]].filter((value) => value !== undefined);
   const dropsOldest = given("overflow").length === 0 || given("overflow").includes("drop-head");
   // No count says how many bytes fit, so such a queue gets one message whenever it has none waiting.

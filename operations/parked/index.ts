@@ -1,9 +1,9 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import type { Message } from "amqplib";
-import { type Answer, Outlet } from "../../consumer-kit/broker/confirm-sender.ts";
+import { type Answer, ConfirmSender } from "../../consumer-kit/broker/confirm-sender.ts";
 import { copyOf, replayCopyOf } from "../../consumer-kit/broker/copies.ts";
 import { messages } from "../../infra/change/depths.ts";
-import { imposedOn, limitsDeliveries } from "../../infra/change/imposed.ts";
+import { effectivePolicy, limitsDeliveries } from "../../infra/change/imposed.ts";
 import { browsingLock } from "../../infra/change/markers.ts";
 import { type BrokerObjects, DEDUPLICATION } from "../../topology/broker-objects.ts";
 import { parkedQueue, READY_KEY, retryExchange, UNROUTABLE } from "../../topology/names.ts";
@@ -73,7 +73,7 @@ export class Parked {
    * no dedup queue or exchange stops it. Duplicates are left alone unless the filter asks for them by reason.
    */
   async replay(filter: Filter): Promise<{ replayed: number; duplicates: number }> {
-    const outlet = new Outlet(this.#session.connection, PAGE_SIZE);
+    const sender = new ConfirmSender(this.#session.connection, PAGE_SIZE);
     const counts = { replayed: 0, duplicates: 0 };
     const wanted = ({ reason }: Entry): boolean => {
       const skipped = reason === DUPLICATE && filter.reason !== DUPLICATE;
@@ -81,7 +81,7 @@ export class Parked {
       return !skipped;
     };
     const send = ({ entry, message }: Found): Promise<Answer> =>
-      outlet.send(
+      sender.send(
         this.queue === UNROUTABLE
           ? { exchange: entry.exchange, routingKey: entry.routingKey, ...copyOf(message) }
           : { exchange: retryExchange(this.queue), routingKey: READY_KEY, ...replayCopyOf(message) },
@@ -94,7 +94,7 @@ export class Parked {
       const refusal = answers.find(({ kind }) => kind !== "acked");
       if (refusal) throw new Error(`Replayed ${messages(counts.replayed)}. The rest stay parked: ${explain(refusal)}.`);
     };
-    await this.#visit(filter, replayPage, wanted).finally(() => outlet.close());
+    await this.#visit(filter, replayPage, wanted).finally(() => sender.close());
     return counts;
   }
 
@@ -111,7 +111,7 @@ export class Parked {
     const busy = `Another command is going through "${store}", and would hide messages from this one. Try again.`;
     return withLocks(this.#session, [browsingLock(store)], busy, async () => {
       const atStart = await readyIn(this.#session, store);
-      if (limitsDeliveries(await imposedOn(this.#session.management, this.#session.vhost, store))) {
+      if (limitsDeliveries(await effectivePolicy(this.#session.management, this.#session.vhost, store))) {
         throw new Error(
           `A policy sets delivery-limit on "${store}", so going through it could drop its messages. ` +
             "Keep that policy off the queue, and try again.",

@@ -1,5 +1,5 @@
 import type { RowDataPacket } from "mysql2/promise";
-import { assertWhole } from "../../infra/clients/cluster.ts";
+import { assertClusterReady } from "../../infra/clients/cluster.ts";
 import { drift } from "../../infra/change/drift.ts";
 import type { Address, Environment } from "../../infra/base/environment.ts";
 import { liveObjects } from "../../infra/clients/live.ts";
@@ -26,7 +26,7 @@ export function verify(outputs: StackOutputs): Promise<Verdict[]> {
   const { redis } = servers;
   const checks: Record<string, (() => Promise<string>) | false | undefined> = {
     "RabbitMQ cluster": async () => {
-      await assertWhole(managementOf(environment), servers.rabbitmq.nodes.length);
+      await assertClusterReady(managementOf(environment), servers.rabbitmq.nodes.length);
       return `${servers.rabbitmq.nodes.length} nodes run`;
     },
     "Dedup queue": deduplicates && (() => verifyDedupQueue(environment)),

@@ -1,7 +1,7 @@
 import { fileURLToPath } from "node:url";
 import { build } from "esbuild";
 import { beforeAll, expect, test, vi } from "vitest";
-import { assertWhole } from "../../infra/clients/cluster.ts";
+import { assertClusterReady } from "../../infra/clients/cluster.ts";
 import { throughForward } from "../../infra/targets/kubernetes/forward/plan.ts";
 import { api } from "../../infra/clients/management.ts";
 import type { StackOutputs } from "../../infra/base/outputs.ts";
@@ -156,7 +156,7 @@ test("volumes outlive their StatefulSets, and a new stack with new passwords fin
   await up();
 
   const management = managementOf(stack.environment);
-  await vi.waitFor(() => assertWhole(management, 3), { timeout: 60_000 });
+  await vi.waitFor(() => assertClusterReady(management, 3), { timeout: 60_000 });
   await expect.poll(failures, { interval: 3000 }).toEqual([]);
   for (const queue of ["payments", "receipts"]) {
     const take = { count: 5, ackmode: "ack_requeue_false", encoding: "auto" };

@@ -2,7 +2,7 @@
 import { randomBytes } from "node:crypto";
 import { existsSync, mkdirSync, mkdtempSync, readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
-import { assertWhole } from "../../infra/clients/cluster.ts";
+import { assertClusterReady } from "../../infra/clients/cluster.ts";
 import { mysqlUrl, url } from "../../infra/base/environment.ts";
 import { removeServers } from "../../infra/targets/local/groups.ts";
 import { withLock } from "../../infra/supervisor/lock.ts";
@@ -88,7 +88,7 @@ async function broker(dir: string, { nodes = 1, plugin = "bundled", store, extra
   const servers = await rabbitmqServers(dir, spec, await installTools());
   const managementUrls = spec.nodes.map((node) => url("http", at(node.management), spec.administrator));
   const management = new Management(managementUrls[0]!);
-  const whole = () => retry(() => assertWhole(management, nodes), { timeoutMs: 180_000 });
+  const whole = () => retry(() => assertClusterReady(management, nodes), { timeoutMs: 180_000 });
   await startAll(servers);
   await whole();
   return {

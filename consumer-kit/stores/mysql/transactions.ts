@@ -1,7 +1,7 @@
 import { setImmediate, setTimeout as sleep } from "node:timers/promises";
 import { describe, StoreError, toError, UnusableError } from "../../core/errors.ts";
 import type { GuardHost, Job } from "../../core/guard.ts";
-import { whole } from "../../core/limits.ts";
+import { requireInteger } from "../../core/limits.ts";
 import type { Pool, PoolConnection } from "../../core/peers.ts";
 import { backoffMs } from "../../core/timing.ts";
 import { MISCONFIGURED } from "../clients.ts";
@@ -51,7 +51,7 @@ export class Session {
   readonly #connection: PoolConnection;
   readonly #timeoutMs: number;
   /** An error after which the transaction cannot be trusted, kept in case the handler swallows or wraps it. */
-  spoiled: unknown;
+  fatalError: unknown;
   reachedHandler = false;
   /** A statement to run after the commit or the rollback. */
   cleanup: string | undefined;
@@ -69,7 +69,7 @@ export class Session {
       const done = (error: Error | null, result?: unknown): void => {
         clearTimeout(timer);
         if (!error) return resolve(result as Result);
-        if (isContention(error) || isOutage(error)) this.spoiled ??= error;
+        if (isContention(error) || isOutage(error)) this.fatalError ??= error;
         reject(error);
       };
       // mysql2's own timer outlives a connection that breaks, and would keep the process alive after `close()`.
@@ -99,15 +99,15 @@ export class Session {
   }
 
   /** Lends the transaction to the handler. */
-  async lend(use: (tx: Transaction) => Promise<void>): Promise<void> {
+  async runHandler(use: (tx: Transaction) => Promise<void>): Promise<void> {
     let [ended, failed, cutShort] = [false, false, false];
     let last: Promise<unknown> = Promise.resolve();
     const running = new Set<Promise<unknown>>();
     const refuse = (): Promise<never> =>
-      Promise.reject(new Error("This message's transaction has ended", { cause: this.spoiled }));
+      Promise.reject(new Error("This message's transaction has ended", { cause: this.fatalError }));
     // After a deadlock each statement would commit by itself, and after the end it would join another message's.
     const send = (method: keyof Transaction, args: unknown[]): Promise<unknown> =>
-      failed || this.spoiled
+      failed || this.fatalError
         ? refuse()
         : (this.#connection[method] as (...args: unknown[]) => Promise<unknown>)(...args);
     const guarded =
@@ -121,7 +121,7 @@ export class Session {
           (value) => (running.delete(result), value),
           (error: unknown) => {
             running.delete(result);
-            if (isContention(error) || isOutage(error)) this.spoiled ??= error;
+            if (isContention(error) || isOutage(error)) this.fatalError ??= error;
             throw error;
           },
         );
@@ -140,7 +140,7 @@ export class Session {
       void Promise.allSettled(running);
       throw error;
     }
-    if (this.spoiled) throw this.spoiled as Error;
+    if (this.fatalError) throw this.fatalError as Error;
     if (cutShort) throw new Error("The handler returned while it still had statements to run. Await each one");
   }
 }
@@ -181,7 +181,7 @@ export class Transactions {
     check: string,
     remedy: string,
   ): Promise<Transactions> {
-    const timeout = whole("timeoutMs", options.timeoutMs ?? 60_000);
+    const timeout = requireInteger("timeoutMs", options.timeoutMs ?? 60_000);
     const pool = options.pool ?? (await host.mysql());
     if ("promise" in pool) throw new TypeError("The pool must come from mysql2/promise. Pass pool.promise()");
     try {
@@ -210,12 +210,12 @@ export class Transactions {
         return await this.#commit(borrowed, session);
       } catch (thrown) {
         const abandoned = jobs.some((job) => job.abandoned);
-        const error = abandoned ? thrown : (session.spoiled ?? thrown);
-        const outage = !abandoned && isOutage(session.spoiled);
+        const error = abandoned ? thrown : (session.fatalError ?? thrown);
+        const outage = !abandoned && isOutage(session.fatalError);
         await this.#rollBack(borrowed, session, abandoned || outage);
         if (outage)
           throw session.reachedHandler && this.#breaksConnections(jobs) ? error : new StoreError("mysql", error);
-        if (abandoned || !isContention(session.spoiled)) throw error;
+        if (abandoned || !isContention(session.fatalError)) throw error;
         if (tries >= MAX_CONTENDED_TRIES) {
           if (session.reachedHandler) throw error;
           for (const job of jobs) job.verdict ??= { status: "busy", layer: this.#layer };

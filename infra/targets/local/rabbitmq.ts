@@ -1,5 +1,5 @@
 import { delimiter, join } from "node:path";
-import { assertWhole } from "../../clients/cluster.ts";
+import { assertClusterReady } from "../../clients/cluster.ts";
 import { ADVANCED_CONFIG, enabledPlugins, type RabbitmqConfig, rabbitmqConf } from "../../config/rabbitmq.ts";
 import { type Login, url } from "../../base/environment.ts";
 import { Management } from "../../clients/management.ts";
@@ -65,7 +65,7 @@ export async function rabbitmqServers(root: string, spec: RabbitmqSpec, tools: T
         "advanced.config": ADVANCED_CONFIG,
         enabled_plugins: enabledPlugins(plugin?.application),
       },
-      probe: () => assertWhole(management, 1),
+      probe: () => assertClusterReady(management, 1),
     };
   });
 }
