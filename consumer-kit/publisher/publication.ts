@@ -4,7 +4,7 @@ import { describe, PublishError, type PublishErrorCode } from "../core/errors.ts
 import type { PublishResult } from "../core/events.ts";
 import { backoffMs } from "../core/timing.ts";
 import { type Keyed, withoutKey } from "./outgoing.ts";
-import type { QueueState } from "./probe.ts";
+import type { QueueState } from "../broker/probe.ts";
 import type { Route } from "./routes.ts";
 
 /** Each resend may add a copy to the queues that did not refuse, so there are few. */

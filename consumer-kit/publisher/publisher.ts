@@ -7,7 +7,7 @@ import { requireInteger } from "../core/limits.ts";
 import type { Manifest } from "../core/manifest.ts";
 import { endsWithin } from "../core/timing.ts";
 import { type Keyed, outgoing, type PublishOptions } from "./outgoing.ts";
-import { Probe, type QueueState } from "./probe.ts";
+import { Probe, type QueueState } from "../broker/probe.ts";
 import { Publication } from "./publication.ts";
 import { type Route, routeOf } from "./routes.ts";
 import { FailedPublishKeys } from "./failed-publish-keys.ts";

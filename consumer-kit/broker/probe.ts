@@ -1,5 +1,5 @@
 import type { Channel } from "amqplib";
-import { type Channels, closeChannel, foundClosed } from "../broker/connection.ts";
+import { type Channels, closeChannel, foundClosed } from "./connection.ts";
 import { toError } from "../core/errors.ts";
 import { endsWithin } from "../core/timing.ts";
 
