@@ -1,6 +1,7 @@
 import { EventEmitter } from "node:events";
 import { unescape } from "node:querystring";
-import { borrowConnection, type AmqpConnection, openConnection, parseNode } from "./broker/connection.ts";
+import { borrowConnection, openConnection, parseNode } from "./broker/connection.ts";
+import { amqpTransport, type Transport } from "./broker/transport.ts";
 import type { HandlerContext } from "./consumer/call.ts";
 import { type CloseOptions, closeTimeoutMs, type Consumer, QueueConsumer } from "./consumer/consumer.ts";
 import { type BatchOptions, type ConsumeOptions, plan } from "./consumer/options.ts";
@@ -57,11 +58,11 @@ class ConnectedKit extends EventEmitter<KitEvents> implements Kit {
   readonly #manifest: Manifest;
   readonly #clients: Clients;
   readonly #vhost: string | undefined;
-  readonly #openConnection: (purpose: string) => Promise<AmqpConnection>;
-  #publishing!: AmqpConnection;
+  readonly #openTransport: (purpose: string) => Promise<Transport>;
+  #publishing!: Transport;
   #publisher!: Publisher;
   /** A connection of its own, since the broker stops reading from one that publishes during an alarm. */
-  #consuming: Promise<AmqpConnection> | undefined;
+  #consuming: Promise<Transport> | undefined;
   #closing: Promise<void> | undefined;
 
   private constructor(options: ConnectOptions) {
@@ -73,7 +74,7 @@ class ConnectedKit extends EventEmitter<KitEvents> implements Kit {
 
     const amqp = options.amqp ?? env.AMQP_URLS ?? "";
     if (typeof amqp === "object" && !Array.isArray(amqp)) {
-      this.#openConnection = () => Promise.resolve(borrowConnection(amqp));
+      this.#openTransport = () => Promise.resolve(amqpTransport(borrowConnection(amqp)));
       return;
     }
     const nodes = (Array.isArray(amqp) ? amqp : list(amqp)).map(parseNode);
@@ -81,15 +82,15 @@ class ConnectedKit extends EventEmitter<KitEvents> implements Kit {
     if (vhost === undefined) throw new Error("AMQP_URLS is not set. Load the output of `oncemq env`, or pass `amqp`");
     if (other !== undefined) throw new Error(`AMQP_URLS must name one vhost, but names "${vhost}" and "${other}"`);
     this.#vhost = vhost;
-    this.#openConnection = (purpose) => openConnection(nodes, tls, purpose, this.#reporter);
+    this.#openTransport = (purpose) => openConnection(nodes, tls, purpose, this.#reporter).then(amqpTransport);
   }
 
   static async open(options: ConnectOptions): Promise<Kit> {
     const kit = new ConnectedKit(options);
     const limits = publisherLimits(options.publisher);
     if (options.metrics) await registerMetrics(kit, options.metrics === true ? undefined : options.metrics);
-    kit.#publishing = await kit.#openConnection("publisher");
-    kit.#publisher = new Publisher(kit.#publishing.channels, kit.#manifest, limits, kit.#reporter);
+    kit.#publishing = await kit.#openTransport("publisher");
+    kit.#publisher = new Publisher(kit.#publishing, kit.#manifest, limits, kit.#reporter);
     return kit;
   }
 
@@ -121,14 +122,14 @@ class ConnectedKit extends EventEmitter<KitEvents> implements Kit {
     const checked = plan(queue, options, batches, this.#vhost, this.#manifest);
     if (typeof handler !== "function") throw new TypeError(`The consumer of "${queue}" needs a handler`);
     this.#assertOpen();
-    const link = await (this.#consuming ??= this.#openConnection("consumer").catch((error: unknown) => {
+    const consuming = await (this.#consuming ??= this.#openTransport("consumer").catch((error: unknown) => {
       this.#consuming = undefined;
       throw error;
     }));
     this.#assertOpen();
     const consumer: QueueConsumer = new QueueConsumer(checked, {
-      consuming: link.channels,
-      publishing: this.#publishing.channels,
+      consuming,
+      publishing: this.#publishing,
       clients: this.#clients,
       reporter: this.#reporter,
       onClosed: () => this.#consumers.delete(consumer),
@@ -148,6 +149,6 @@ class ConnectedKit extends EventEmitter<KitEvents> implements Kit {
     await Promise.all([...this.#consumers].map((consumer) => consumer.close({ timeoutMs })));
     await this.#publisher.close(Math.max(0, deadline - performance.now()));
     const consuming = await this.#consuming?.catch(() => undefined);
-    await Promise.all([this.#publishing.close(), consuming?.close(), this.#clients.close()]);
+    await Promise.all([this.#publishing.close(5000), consuming?.close(5000), this.#clients.close(5000)]);
   }
 }

@@ -13,7 +13,7 @@ export interface AmqpConnection {
   channels: Channels;
   /** Connected, and not blocked by a broker alarm. */
   readonly up: boolean;
-  close(): Promise<void>;
+  close(timeoutMs: number): Promise<void>;
 }
 
 /** A silent node is given up after two or three of these. */
@@ -87,9 +87,9 @@ export async function openConnection(
     get up() {
       return up;
     },
-    async close() {
+    async close(timeoutMs) {
       up = started = false;
-      await endsWithin(CLOSE_TIMEOUT_MS, model.close());
+      await endsWithin(Math.min(timeoutMs, CLOSE_TIMEOUT_MS), model.close());
       sockets.abort(); // A frozen or blocking broker never closes its end, which would keep the process alive.
     },
   };

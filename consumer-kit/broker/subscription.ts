@@ -7,14 +7,22 @@ export interface SubscriptionEvents {
   ended(cause: Error): void;
 }
 
-/** One channel's consumer. Delivery tags mean nothing on another channel, so it settles its own deliveries or none. */
-export class Subscription {
+/** One consumer on the broker. Delivery tags mean nothing on another channel, so it settles its own deliveries or none. */
+export interface Subscription {
+  /** False once the broker has taken back whatever was not acknowledged. */
+  readonly live: boolean;
+  ack(delivery: Message): void;
+  /** Stops deliveries. Those already made can still be acknowledged. */
+  cancel(): void;
+  close(): Promise<void>;
+}
+
+export class AmqpSubscription implements Subscription {
   readonly #channel: Channel;
   /** In the order of delivery, which is that of the tags. */
   readonly #unfinished = new Set<Message>();
   #finished: Message[] = [];
   #tag: string | undefined;
-  /** False once the broker has taken back whatever was not acknowledged. */
   live = true;
 
   private constructor(channel: Channel) {
@@ -28,7 +36,7 @@ export class Subscription {
     events: SubscriptionEvents,
   ): Promise<Subscription> {
     const channel = await channels.createChannel();
-    const subscription = new Subscription(channel);
+    const subscription = new AmqpSubscription(channel);
     let cause = new Error("its channel closed");
     const end = (): void => {
       if (!subscription.live) return;
@@ -57,7 +65,6 @@ export class Subscription {
     if (this.#unfinished.delete(delivery) && this.#finished.push(delivery) === 1) process.nextTick(this.#flush);
   }
 
-  /** Stops deliveries. Those already made can still be acknowledged. */
   cancel(): void {
     if (this.live && this.#tag !== undefined) this.#channel.cancel(this.#tag).catch(() => undefined);
   }

@@ -1,14 +1,15 @@
 import { setMaxListeners } from "node:events";
-import type { Channels } from "../broker/connection.ts";
-import { describe, StoreError } from "../core/errors.ts";
+import type { Transport } from "../broker/transport.ts";
+import { describe } from "../core/errors.ts";
 import type { Reporter } from "../core/events.ts";
-import type { Assurance, GuardHost } from "../core/guard.ts";
+import type { Assurance } from "../core/guard.ts";
 import { requireInteger } from "../core/limits.ts";
 import type { Clients } from "../stores/clients.ts";
 import { backoffMs, endsWithin, pause } from "../core/timing.ts";
+import { guardHost } from "./guard-host.ts";
 import { RetryRouter } from "./retry-router.ts";
 import type { Plan } from "./options.ts";
-import { Subscription } from "../broker/subscription.ts";
+import type { Subscription } from "../broker/subscription.ts";
 import { type AnyHandler, Worker } from "./worker.ts";
 
 export interface CloseOptions {
@@ -30,9 +31,9 @@ export interface Consumer<Promised extends Assurance = Assurance> {
 }
 
 export interface ConsumerParts {
-  consuming: Channels;
+  consuming: Transport;
   /** Copies go over the publishing connection, so that a broker alarm never blocks acknowledgements. */
-  publishing: Channels;
+  publishing: Transport;
   clients: Clients;
   reporter: Reporter;
   onClosed(): void;
@@ -70,7 +71,9 @@ export class QueueConsumer implements Consumer {
 
   async start(handler: AnyHandler): Promise<void> {
     try {
-      const run = await this.#plan.guard.open(this.#host());
+      const run = await this.#plan.guard.open(
+        guardHost(this.#plan, this.#parts, this.#closed.signal, this.#background),
+      );
       const { reporter } = this.#parts;
       const stopping = this.#stopping.signal;
       this.#worker = new Worker({ plan: this.#plan, run, handler, failures: this.#failures, reporter, stopping });
@@ -91,7 +94,7 @@ export class QueueConsumer implements Consumer {
   }
 
   async #subscribe(): Promise<void> {
-    const subscription = await Subscription.open(this.#parts.consuming, this.queue, this.#plan.prefetch, {
+    const subscription = await this.#parts.consuming.subscribe(this.queue, this.#plan.prefetch, {
       delivery: (delivery, from) => this.#worker?.receive({ delivery, from }),
       ended: (cause) => void this.#resubscribe(cause),
     });
@@ -128,25 +131,5 @@ export class QueueConsumer implements Consumer {
     );
     await Promise.all([this.#subscription?.close(), this.#failures.close()]);
     this.#parts.onClosed();
-  }
-
-  #host(): GuardHost {
-    const { clients, reporter } = this.#parts;
-    const { queue } = this;
-    return {
-      consumer: this.#plan.name,
-      backed: false,
-      closed: this.#closed.signal,
-      redis: () => clients.redis(),
-      mysql: () => clients.mysql(),
-      storeError: (store, cause) =>
-        reporter.storeError(queue, cause instanceof StoreError ? cause : new StoreError(store, cause)),
-      leaseLost: ({ key }, layer) => reporter.emit("leaseLost", { queue, key, layer }),
-      waitUntil: (work) => {
-        const forget = (): void => void this.#background.delete(ended);
-        const ended: Promise<void> = work.then(forget, forget);
-        this.#background.add(ended);
-      },
-    };
   }
 }

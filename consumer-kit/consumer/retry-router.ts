@@ -1,5 +1,5 @@
-import type { Channels } from "../broker/connection.ts";
-import { type Answer, ConfirmSender } from "../broker/confirm-sender.ts";
+import type { Sender, Transport } from "../broker/transport.ts";
+import type { Answer } from "../broker/confirm-sender.ts";
 import { failedAttempts, failedCopyOf } from "../broker/copies.ts";
 import type { FailureReason } from "../core/errors.ts";
 import type { Outcome, Reporter } from "../core/events.ts";
@@ -14,13 +14,13 @@ const WINDOW = 1000;
 
 /** Sends a failed message's copy to its next delay queue, or to the parked queue. */
 export class RetryRouter {
-  readonly #sender: ConfirmSender;
+  readonly #sender: Sender;
   readonly #routes: FailureRoutes;
   readonly #queue: string;
   readonly #reporter: Reporter;
 
-  constructor(channels: Channels, routes: FailureRoutes, queue: string, reporter: Reporter) {
-    this.#sender = new ConfirmSender(channels, WINDOW);
+  constructor(transport: Transport, routes: FailureRoutes, queue: string, reporter: Reporter) {
+    this.#sender = transport.sender(WINDOW);
     this.#routes = routes;
     this.#queue = queue;
     this.#reporter = reporter;

@@ -1,5 +1,6 @@
 import { setTimeout as sleep } from "node:timers/promises";
-import type { Answer, Outgoing, ConfirmSender } from "../broker/confirm-sender.ts";
+import type { Answer, Outgoing } from "../broker/confirm-sender.ts";
+import type { Sender } from "../broker/transport.ts";
 import { describe, PublishError, type PublishErrorCode } from "../core/errors.ts";
 import type { PublishResult } from "../core/events.ts";
 import { backoffMs } from "../core/timing.ts";
@@ -24,7 +25,7 @@ type Finding =
   | { is: "answered"; answer: Answer };
 
 export interface PublishDependencies {
-  sender: ConfirmSender;
+  sender: Sender;
   route: Route;
   probe: (queue: string) => Promise<QueueState>;
 }

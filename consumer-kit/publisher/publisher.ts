@@ -1,13 +1,12 @@
 import { LRUCache } from "lru-cache";
-import type { Channels } from "../broker/connection.ts";
-import { ConfirmSender } from "../broker/confirm-sender.ts";
+import type { QueueProbe, Sender, Transport } from "../broker/transport.ts";
 import { PublishError, toError } from "../core/errors.ts";
 import type { PublishResult, Reporter } from "../core/events.ts";
 import { requireInteger } from "../core/limits.ts";
 import type { Manifest } from "../core/manifest.ts";
 import { endsWithin } from "../core/timing.ts";
 import { type Keyed, outgoing, type PublishOptions } from "./outgoing.ts";
-import { Probe, type QueueState } from "../broker/probe.ts";
+import type { QueueState } from "../broker/probe.ts";
 import { Publication } from "./publication.ts";
 import { type Route, routeOf } from "./routes.ts";
 import { FailedPublishKeys } from "./failed-publish-keys.ts";
@@ -37,13 +36,13 @@ export function publisherLimits(given: Partial<PublisherLimits> = {}): Publisher
 
 /** Takes publishes within its limits, runs those of one key one after the other, and gives each a deadline. */
 export class Publisher {
-  readonly #channels: Channels;
+  readonly #transport: Transport;
   readonly #manifest: Manifest;
   readonly #limits: PublisherLimits;
   readonly #reporter: Reporter;
   /** A channel for each exchange, since a missing or forbidden exchange closes the channel with all that is on it. */
-  readonly #exchanges = new Map<string, { sender: ConfirmSender; routes: LRUCache<string, Route> }>();
-  readonly #probes = new Map<string, Probe>();
+  readonly #exchanges = new Map<string, { sender: Sender; routes: LRUCache<string, Route> }>();
+  readonly #probes = new Map<string, QueueProbe>();
   readonly #failedKeys = new FailedPublishKeys();
   /** For each key that the caller chose, the end of its publishes so far. */
   readonly #lastOfKey = new Map<string, Promise<unknown>>();
@@ -53,8 +52,8 @@ export class Publisher {
   #onIdle: (() => void) | undefined;
   #closed = false;
 
-  constructor(channels: Channels, manifest: Manifest, limits: PublisherLimits, reporter: Reporter) {
-    this.#channels = channels;
+  constructor(transport: Transport, manifest: Manifest, limits: PublisherLimits, reporter: Reporter) {
+    this.#transport = transport;
     this.#manifest = manifest;
     this.#limits = limits;
     this.#reporter = reporter;
@@ -171,10 +170,10 @@ export class Publisher {
     return this.#pending.size <= this.#limits.maxPending / 2 && this.#pendingBytes <= this.#limits.maxPendingBytes / 2;
   }
 
-  #wayOf({ exchange, routingKey, options }: Keyed): { sender: ConfirmSender; route: Route } {
+  #wayOf({ exchange, routingKey, options }: Keyed): { sender: Sender; route: Route } {
     let known = this.#exchanges.get(exchange);
     if (!known) {
-      known = { sender: new ConfirmSender(this.#channels, this.#limits.window), routes: new LRUCache({ max: 1000 }) };
+      known = { sender: this.#transport.sender(this.#limits.window), routes: new LRUCache({ max: 1000 }) };
       this.#exchanges.set(exchange, known);
     }
     let route = known.routes.get(routingKey);
@@ -186,7 +185,7 @@ export class Publisher {
   }
 
   readonly #probe = (queue: string): Promise<QueueState> => {
-    const probe = this.#probes.get(queue) ?? new Probe(this.#channels, queue);
+    const probe = this.#probes.get(queue) ?? this.#transport.probe(queue);
     this.#probes.set(queue, probe);
     return probe.ask();
   };

@@ -47,9 +47,9 @@ export class Clients {
     return typeof mysql === "object" ? mysql : (this.#mysql ??= this.#openMysql(mysql ?? this.#env.MYSQL_URL));
   }
 
-  async close(): Promise<void> {
+  async close(timeoutMs: number): Promise<void> {
     await Promise.allSettled([this.#redis, this.#mysql]);
-    await endsWithin(5000, Promise.allSettled(this.#closers.map((close) => close())));
+    await endsWithin(Math.min(timeoutMs, 5000), Promise.allSettled(this.#closers.map((close) => close())));
   }
 
   async #openRedis(url: string | undefined): Promise<Redis> {

@@ -77,7 +77,7 @@ export class KeyRecords {
   }
 
   close(): Promise<void> {
-    return this.#clients.close();
+    return this.#clients.close(5000);
   }
 
   get #hasRedis(): boolean {

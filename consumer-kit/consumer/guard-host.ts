@@ -1,0 +1,28 @@
+import { StoreError } from "../core/errors.ts";
+import type { Reporter } from "../core/events.ts";
+import type { GuardHost } from "../core/guard.ts";
+import type { Clients } from "../stores/clients.ts";
+
+/** What a consumer offers its guard. `background` collects the work that `close()` waits for. */
+export function guardHost(
+  { queue, name }: { queue: string; name: string },
+  { clients, reporter }: { clients: Clients; reporter: Reporter },
+  closed: AbortSignal,
+  background: Set<Promise<unknown>>,
+): GuardHost {
+  return {
+    consumer: name,
+    backed: false,
+    closed,
+    redis: () => clients.redis(),
+    mysql: () => clients.mysql(),
+    storeError: (store, cause) =>
+      reporter.storeError(queue, cause instanceof StoreError ? cause : new StoreError(store, cause)),
+    leaseLost: ({ key }, layer) => reporter.emit("leaseLost", { queue, key, layer }),
+    waitUntil: (work) => {
+      const forget = (): void => void background.delete(ended);
+      const ended: Promise<void> = work.then(forget, forget);
+      background.add(ended);
+    },
+  };
+}
