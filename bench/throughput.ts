@@ -2,7 +2,7 @@
 import { randomUUID } from "node:crypto";
 import type { ConfirmChannel, Options } from "amqplib";
 import type { RowDataPacket } from "mysql2/promise";
-import { BROKER_KEY_HEADER } from "../consumer-kit/broker/copies.ts";
+import { BROKER_KEY_HEADER } from "../consumer-kit/core/headers.ts";
 import { brokerKey } from "../consumer-kit/core/records.ts";
 import { consumers, type Start } from "./consumers.ts";
 import { assertCount, type Comparison, comparison, type Contender, interleave } from "./rounds.ts";

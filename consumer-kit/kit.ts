@@ -6,6 +6,7 @@ import type { HandlerContext } from "./consumer/call.ts";
 import { type CloseOptions, closeTimeoutMs, type Consumer, QueueConsumer } from "./consumer/consumer.ts";
 import { type BatchOptions, type ConsumeOptions, plan } from "./consumer/options.ts";
 import type { AnyHandler } from "./consumer/worker.ts";
+import { list } from "./core/environment.ts";
 import { type KitEvents, type PublishResult, Reporter } from "./core/events.ts";
 import type { Assurance } from "./core/guard.ts";
 import type { Manifest } from "./core/manifest.ts";
@@ -13,7 +14,7 @@ import type { Message, Unchecked } from "./core/message.ts";
 import { registerMetrics } from "./adapters/prometheus.ts";
 import type { PublishOptions } from "./publisher/outgoing.ts";
 import { Publisher, publisherLimits } from "./publisher/publisher.ts";
-import { type ConnectOptions, list, readManifest, readTls } from "./settings.ts";
+import { type ConnectOptions, readManifest, readTls } from "./settings.ts";
 import { Clients } from "./stores/clients.ts";
 
 export interface Kit extends EventEmitter<KitEvents> {

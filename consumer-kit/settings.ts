@@ -1,10 +1,9 @@
 import type { ConnectionOptions } from "node:tls";
 import type { Channels } from "./broker/connection.ts";
+import type { Environment, Tls } from "./core/environment.ts";
 import type { Manifest } from "./core/manifest.ts";
 import type { Pool, Redis, Registry } from "./core/peers.ts";
 import type { PublisherLimits } from "./publisher/publisher.ts";
-
-export type Environment = Record<string, string | undefined>;
 
 export interface ConnectOptions {
   /** Where to read `AMQP_URLS` and the rest. Default: `process.env`. The options below win over it. */
@@ -25,8 +24,6 @@ export interface ConnectOptions {
   /** Registers Prometheus metrics with this prom-client registry, or with the default one. */
   metrics?: boolean | Registry;
 }
-
-export type Tls = Pick<ConnectionOptions, "ca" | "cert" | "key" | "passphrase">;
 
 export function readTls({ ca, tls }: ConnectOptions, env: Environment): Tls {
   const pem = ca ?? (env.ONCEMQ_CA ? Buffer.from(env.ONCEMQ_CA, "base64") : undefined);
@@ -49,34 +46,4 @@ export function readManifest({ manifest }: ConnectOptions, env: Environment): Ma
     throw new Error("ONCEMQ_TOPOLOGY is not a manifest of version 1. Copy it from `oncemq env`, or update the kit");
   }
   return parsed as Manifest;
-}
-
-export function list(text: string | undefined): string[] {
-  return (text ?? "")
-    .split(",")
-    .map((item) => item.trim())
-    .filter(Boolean);
-}
-
-/** Parses a server's URL. The error leaves the URL out, because it holds a password. */
-export function serverUrl(name: string, text: string, schemes: string[]): URL {
-  const url = URL.canParse(text) ? new URL(text) : undefined;
-  if (url?.hostname && schemes.includes(url.protocol.slice(0, -1))) return url;
-  const forms = schemes.map((scheme) => `${scheme}://`).join(" or ");
-  throw new Error(`${name} must be a URL with a host that starts with ${forms}. Percent-encode its password`);
-}
-
-/** A URL's host as a socket wants it: an IPv6 address has no brackets. */
-export const hostOf = (url: URL): string => url.hostname.replace(/^\[|\]$/g, "");
-
-export function flag(env: Environment, name: string): boolean {
-  const value = env[name]?.trim().toLowerCase() ?? "";
-  if (["", "0", "false"].includes(value)) return false;
-  if (["1", "true"].includes(value)) return true;
-  throw new Error(`${name} must be true or false, but is "${env[name]}"`);
-}
-
-/** An entry of a record from JSON, where a name such as "constructor" must not find the prototype's. */
-export function entry<T>(record: Record<string, T>, name: string): T | undefined {
-  return Object.hasOwn(record, name) ? record[name] : undefined;
 }

@@ -1,5 +1,5 @@
 import type { ConfirmChannel, Message, Options } from "amqplib";
-import { BROKER_KEY_HEADER } from "./copies.ts";
+import { BROKER_KEY_HEADER } from "../core/headers.ts";
 import { toError } from "../core/errors.ts";
 import { type Channels, closeChannel, foundClosed } from "./connection.ts";
 

@@ -1,10 +1,11 @@
 import { unescape } from "node:querystring";
 import type { Writable } from "node:stream";
 import amqplib, { type ChannelModel, type Options } from "amqplib";
+import type { Tls } from "../core/environment.ts";
 import { describe } from "../core/errors.ts";
 import type { Reporter } from "../core/events.ts";
-import { hostOf, serverUrl, type Tls } from "../settings.ts";
 import { endsWithin } from "../core/timing.ts";
+import { hostOf, serverUrl } from "../core/urls.ts";
 
 /** All that the kit asks of a connection. While it is down, these wait for the next one. */
 export type Channels = Pick<ChannelModel, "createChannel" | "createConfirmChannel">;

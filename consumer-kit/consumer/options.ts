@@ -2,10 +2,9 @@ import type { StandardSchemaV1 } from "@standard-schema/spec";
 import type { Assurance, Guard } from "../core/guard.ts";
 import { type KeyOf, keyPart } from "../core/keys.ts";
 import { requireInteger } from "../core/limits.ts";
-import type { Manifest } from "../core/manifest.ts";
+import { entry, type Manifest } from "../core/manifest.ts";
 import { type Decoder, messageReader, type Unchecked } from "../core/message.ts";
 import { consumerName } from "../core/records.ts";
-import { entry } from "../settings.ts";
 import type { FailureRoutes } from "./retry-router.ts";
 
 export interface ConsumeOptions<Body = Unchecked, Context = object, Promised extends Assurance = Assurance> {

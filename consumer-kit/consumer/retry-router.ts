@@ -1,8 +1,9 @@
 import type { Sender, Transport } from "../broker/transport.ts";
 import type { Answer } from "../broker/confirm-sender.ts";
-import { failedAttempts, failedCopyOf } from "../broker/copies.ts";
+import { failedCopyOf } from "../broker/copies.ts";
 import type { FailureReason } from "../core/errors.ts";
 import type { Outcome, Reporter } from "../core/events.ts";
+import { failedAttempts } from "../core/headers.ts";
 import type { RetryRoutes } from "../core/manifest.ts";
 import { backoffMs, pause } from "../core/timing.ts";
 import type { Received } from "./task.ts";

@@ -1,4 +1,4 @@
-import { failedAttempts } from "../broker/copies.ts";
+import { failedAttempts } from "../core/headers.ts";
 import {
   type FailureReason,
   HandlerTimeoutError,

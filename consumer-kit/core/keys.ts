@@ -1,5 +1,5 @@
 import { createHash } from "node:crypto";
-import { isTransportHeader } from "../broker/copies.ts";
+import { isTransportHeader } from "./headers.ts";
 import { describe, UnusableError } from "./errors.ts";
 import type { Message, Unchecked } from "./message.ts";
 

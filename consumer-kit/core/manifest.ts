@@ -41,3 +41,8 @@ export interface RetryRoutes {
   parkedKey: string;
   parkedQueue: string;
 }
+
+/** An entry of a record from JSON, where a name such as "constructor" must not find the prototype's. */
+export function entry<T>(record: Record<string, T>, name: string): T | undefined {
+  return Object.hasOwn(record, name) ? record[name] : undefined;
+}

@@ -1,7 +1,7 @@
 import type { StandardSchemaV1 } from "@standard-schema/spec";
 import type { Message as Delivery, MessageProperties } from "amqplib";
-import { failedAttempts, originOf } from "../broker/copies.ts";
 import { describe, UnusableError } from "./errors.ts";
+import { failedAttempts, originOf } from "./headers.ts";
 
 /** What a body is without a schema or an annotation: whatever `JSON.parse` gave. */
 // eslint-disable-next-line @typescript-eslint/no-explicit-any

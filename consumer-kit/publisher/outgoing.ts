@@ -1,6 +1,6 @@
 import { v7 as uuidv7 } from "uuid";
 import type { Outgoing } from "../broker/confirm-sender.ts";
-import { BROKER_KEY_HEADER, isTransportHeader, withoutHeaders } from "../broker/copies.ts";
+import { BROKER_KEY_HEADER, isTransportHeader, withoutHeaders } from "../core/headers.ts";
 import { describe } from "../core/errors.ts";
 import { keyPart } from "../core/keys.ts";
 import { MAX_RETENTION_MS, requireInteger } from "../core/limits.ts";

@@ -1,6 +1,5 @@
 import { isDeepStrictEqual } from "node:util";
-import type { ExchangeInfo, Manifest, QueueInfo } from "../core/manifest.ts";
-import { entry } from "../settings.ts";
+import { entry, type ExchangeInfo, type Manifest, type QueueInfo } from "../core/manifest.ts";
 
 const DEDUP_EXCHANGE = "x-message-deduplication";
 

@@ -1,5 +1,6 @@
 import type { Message, XDeath } from "amqplib";
-import { failedAttempts, HEADERS, type Origin, originOf, replayCopyOf } from "../../consumer-kit/broker/copies.ts";
+import { replayCopyOf } from "../../consumer-kit/broker/copies.ts";
+import { failedAttempts, HEADERS, type Origin, originOf } from "../../consumer-kit/core/headers.ts";
 
 /** What a parked message says about itself. */
 export interface Entry extends Origin {

@@ -1,7 +1,8 @@
 // What is stored in brokers, Redis and MySQL outlives the code. A change to a value here forgets keys or strands messages.
 import { readFileSync } from "node:fs";
 import { describe, expect, test, vi } from "vitest";
-import { failedAttempts, failedCopyOf, replayCopyOf } from "../../../consumer-kit/broker/copies.ts";
+import { failedCopyOf, replayCopyOf } from "../../../consumer-kit/broker/copies.ts";
+import { failedAttempts } from "../../../consumer-kit/core/headers.ts";
 import { fingerprint, INBOX_TABLE_SQL } from "../../../consumer-kit/index.ts";
 import { readKey } from "../../../consumer-kit/core/keys.ts";
 import * as records from "../../../consumer-kit/core/records.ts";

@@ -1,0 +1,140 @@
+import { once } from "node:events";
+import { isIP } from "node:net";
+import { unescape } from "node:querystring";
+import { connect as connectTls } from "node:tls";
+import { type Environment, flag, list, type Tls } from "../../core/environment.ts";
+import { describe, toError } from "../../core/errors.ts";
+import type { Reporter } from "../../core/events.ts";
+import { peer, type Redis } from "../../core/peers.ts";
+import { endsWithin } from "../../core/timing.ts";
+import { hostOf, serverUrl } from "../../core/urls.ts";
+
+/** A primary that stays silent this long is dropped, and the Sentinels are asked again. */
+const REDIS_SILENCE_MS = 5000;
+const SENTINEL_SILENCE_MS = 2000;
+
+/** Errors that waiting will not cure. Others are outages, which a consumer sits out. */
+const MISCONFIGURED = /WRONGPASS|NOAUTH|NOPERM|certificate|secure connection/i;
+
+/** The kit's Redis client: the caller's, or one that is opened when a guard first asks. */
+export class RedisClient {
+  readonly #given: string | Redis | undefined;
+  readonly #env: Environment;
+  readonly #tls: Tls;
+  readonly #reporter: Reporter;
+  #opening: Promise<Redis> | undefined;
+  #disconnect: (() => void) | undefined;
+
+  constructor(given: string | Redis | undefined, env: Environment, tls: Tls, reporter: Reporter) {
+    this.#given = given;
+    this.#env = env;
+    this.#tls = tls;
+    this.#reporter = reporter;
+  }
+
+  async get(): Promise<Redis> {
+    if (typeof this.#given === "object") return this.#given;
+    return (this.#opening ??= this.#open(this.#given).catch((error: unknown) => {
+      this.#opening = undefined;
+      throw error;
+    }));
+  }
+
+  async close(): Promise<void> {
+    await this.#opening?.catch(() => undefined);
+    this.#disconnect?.();
+  }
+
+  async #open(url: string | undefined): Promise<Redis> {
+    const address = redisAddress(url, this.#env, this.#tls);
+    const { Redis } = await peer("ioredis", import("ioredis"));
+    const client = new Redis({
+      ...address,
+      connectTimeout: REDIS_SILENCE_MS,
+      socketTimeout: REDIS_SILENCE_MS,
+      sentinelCommandTimeout: SENTINEL_SILENCE_MS,
+      retryStrategy: (tries) => Math.min(tries * 100, 1000),
+      sentinelRetryStrategy: (tries) => Math.min(tries * 100, 1000),
+      // A demoted primary keeps answering, so reconnect to find the new one.
+      reconnectOnError: ({ message }) => message.includes("READONLY"),
+      // The guards decide what to repeat.
+      maxRetriesPerRequest: 0,
+      autoResendUnfulfilledCommands: false,
+      disconnectTimeout: 200,
+    });
+    const first = new Promise<Error | undefined>((resolve) => client.once("ready", resolve).once("error", resolve));
+    client.on("error", () => undefined);
+    let error = (await endsWithin(2 * REDIS_SILENCE_MS, first)) ? await first : undefined;
+    if (error && address.sentinelTLS) error = (await handshakeError(address)) ?? error;
+    if (error && MISCONFIGURED.test(error.message)) {
+      client.disconnect();
+      throw new Error(`Cannot use Redis: ${describe(error)}`, { cause: error });
+    }
+    const report = (cause: Error): void => this.#reporter.problem("The connection to Redis failed", cause);
+    if (error) report(error);
+    client.on("error", report);
+    this.#disconnect = () => client.off("error", report).disconnect();
+    return client;
+  }
+}
+
+/** The part of ioredis's options that says where Redis is. */
+interface RedisAddress {
+  sentinels?: { host: string; port: number }[];
+  sentinelTLS?: Tls;
+  [option: string]: unknown;
+}
+
+/** ioredis reports a Sentinel's untrusted certificate only as a closed connection. A handshake of our own names it. */
+async function handshakeError({ sentinels = [], sentinelTLS }: RedisAddress): Promise<Error | undefined> {
+  const results = await Promise.allSettled(
+    sentinels.map((sentinel) => {
+      const socket = connectTls({ ...sentinelTLS, ...sentinel }).on("error", () => undefined);
+      const signal = AbortSignal.timeout(SENTINEL_SILENCE_MS);
+      return once(socket, "secureConnect", { signal }).finally(() => socket.destroy());
+    }),
+  );
+  const errors = results.flatMap((result) => (result.status === "rejected" ? [toError(result.reason)] : []));
+  return errors.length === results.length ? errors.find(({ message }) => MISCONFIGURED.test(message)) : undefined;
+}
+
+function redisAddress(given: string | undefined, env: Environment, tls: Tls): RedisAddress {
+  const sentinels = given ? [] : list(env.REDIS_SENTINELS);
+  const secure = flag(env, "REDIS_TLS");
+  if (sentinels.length > 0) {
+    return {
+      sentinels: sentinels.map((address) => {
+        const url = URL.canParse(`redis://${address}`) ? new URL(`redis://${address}`) : undefined;
+        if (url?.host.toLowerCase() !== address.toLowerCase()) {
+          throw new Error("REDIS_SENTINELS must be host:port pairs, with commas between them");
+        }
+        return { host: hostOf(url), port: Number(url.port) || 26379 };
+      }),
+      name: env.REDIS_SENTINEL_NAME || "oncemq",
+      sentinelUsername: env.REDIS_SENTINEL_USERNAME,
+      sentinelPassword: env.REDIS_SENTINEL_PASSWORD,
+      username: env.REDIS_USERNAME,
+      password: env.REDIS_PASSWORD,
+      failoverDetector: true,
+      ...(secure && { tls, sentinelTLS: tls, enableTLSForSentinelMode: true }),
+    };
+  }
+
+  const text = given ?? env.REDIS_URL;
+  if (!text) {
+    throw new Error(
+      "This guard needs Redis. Set REDIS_SENTINELS or REDIS_URL, or give connect() or the guard a client",
+    );
+  }
+  const url = serverUrl("REDIS_URL", text, ["redis", "rediss"]);
+  if (!/^\/?\d*$/.test(url.pathname)) throw new Error("The path of REDIS_URL must be a database's number");
+  const host = hostOf(url);
+  return {
+    host,
+    port: Number(url.port) || 6379,
+    db: Number(url.pathname.slice(1)),
+    username: unescape(url.username) || env.REDIS_USERNAME,
+    password: unescape(url.password) || env.REDIS_PASSWORD,
+    ...((secure || url.protocol === "rediss:") && { tls: { ...tls, servername: isIP(host) ? undefined : host } }),
+  };
+}
