@@ -27,6 +27,11 @@ export default defineConfig({
       { extends: true, test: { name: "lifecycle", include: ["test/lifecycle/**/*.test.ts"], ...onServers } },
       { extends: true, test: { name: "drill", include: ["test/drill/**/*.test.ts"], ...onServers, ...slow } },
       { extends: true, test: { name: "package", include: ["test/package/**/*.test.ts"], ...slow } },
+      {
+        extends: true,
+        test: { name: "upgrade", include: ["test/upgrade/**/*.test.ts"], ...slow, expect: onServers.expect },
+      },
+      { extends: true, test: { name: "spring", include: ["test/spring/**/*.test.ts"], ...onServers } },
       { extends: true, test: { name: "kubernetes", include: ["test/kubernetes/**/*.test.ts"], ...slow } },
     ],
   },
