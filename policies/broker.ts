@@ -14,7 +14,7 @@ import { PolicyIndex, unsupportedKeys } from "./policy-index.ts";
 import { UnknownValue } from "./unknown.ts";
 
 /** Where an argument and a policy both give one of these, the lower wins. A negative delivery limit means none. */
-const LIMITS = ["expires", "message-ttl", "max-length", "max-length-bytes", "delivery-limit"];
+const LIMITS = ["expires", "message-ttl", "max-length", "max-length-bytes", "delivery-limit", "consumer-timeout"];
 
 /** What a rule can ask about the objects around the one that it judges. No answer scans all of them. */
 export class Broker {
@@ -107,6 +107,11 @@ export class Broker {
     const limits = [own, policy, operator].filter((value) => typeof value === "number");
     const positive = limits.filter((limit) => limit >= 0);
     return positive.length > 0 ? Math.min(...positive) : (own ?? policy ?? operator);
+  }
+
+  /** The length or size limit in force on a queue, named as in a policy. Undefined when the queue is unbounded. */
+  lengthLimit(queue: Queue): string | undefined {
+    return ["max-length", "max-length-bytes"].find((key) => this.setting(queue, key) !== undefined);
   }
 
   alternateExchange(exchange: Exchange): string | undefined {

@@ -65,6 +65,9 @@ export interface Permission {
 /** The name of both the queue argument and the exchange type. */
 export const DEDUPLICATION = "x-message-deduplication";
 
+/** The queue argument behind `ordered`. */
+export const SINGLE_ACTIVE_CONSUMER = "x-single-active-consumer";
+
 const PREDECLARED = {
   "amq.direct": "direct",
   "amq.fanout": "fanout",

@@ -7,6 +7,7 @@ import {
   type Permission,
   PREDECLARED_EXCHANGES,
   type Queue,
+  SINGLE_ACTIVE_CONSUMER,
 } from "./broker-objects.ts";
 import * as names from "./names.ts";
 import type { ExchangeSettings, QueueSettings, Topology } from "./schema.ts";
@@ -22,6 +23,12 @@ interface Part {
 const KEEPS_FOR_EVER = { "x-queue-type": "quorum", "x-delivery-limit": -1 };
 /** Other dead-lettering is unconfirmed, and loses the message when its target is down. */
 const CONFIRMED_DEAD_LETTERS = { "x-dead-letter-strategy": "at-least-once", "x-overflow": "reject-publish" };
+
+/**
+ * Every consumer restart returns an ordered queue's prefetched messages, so the default limit of 20 is too low. With
+ * no limit at all, a quorum queue puts returned messages last, which reorders them.
+ */
+const ORDERED_DELIVERY_LIMIT = 1_000_000;
 
 /** Everything that a topology puts on the broker. */
 export function compile(topology: Topology): BrokerObjects {
@@ -128,6 +135,8 @@ function compileQueue(topology: Topology, name: string, settings: QueueSettings)
         // A dedup queue dead-letters its duplicates too, so it has no target unless asked.
         ...((!settings.dedupe || settings.keepRejects) && deadLetterTo(names.PARKED_KEY)),
         ...(settings.type === "quorum" && CONFIRMED_DEAD_LETTERS),
+        ...(settings.ordered && { [SINGLE_ACTIVE_CONSUMER]: true }),
+        ...(settings.ordered && settings.type === "quorum" && { "x-delivery-limit": ORDERED_DELIVERY_LIMIT }),
         ...(settings.maxLength && { "x-max-length": settings.maxLength, "x-overflow": "reject-publish" }),
         ...settings.arguments,
       }),
@@ -154,6 +163,7 @@ function compilePlainQueue(topology: Topology, name: string, settings: QueueSett
   const args = {
     ...(settings.type && { "x-queue-type": settings.type }),
     ...(settings.dedupe && { [DEDUPLICATION]: true }),
+    ...(settings.ordered && { [SINGLE_ACTIVE_CONSUMER]: true }),
     ...(settings.maxLength && { "x-max-length": settings.maxLength, "x-overflow": "reject-publish" }),
     ...settings.arguments,
   };

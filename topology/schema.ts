@@ -92,6 +92,8 @@ const queue = z
     ...plainness,
     /** Refuses a second copy of a key while the first is queued or unacknowledged. Classic queues only. */
     dedupe: z.boolean().default(false),
+    /** Delivers to one consumer at a time, so that the kit's `orderBy` holds across processes. The default is false. */
+    ordered: z.boolean().optional(),
     bind,
     /** The wait before each further attempt. After the last, or at once when there is none, the message is parked. */
     retry: z.array(milliseconds).default([]),
@@ -123,6 +125,8 @@ export const policy = z.strictObject({
 const app = z.strictObject({
   publishes: z.array(z.string()).default([]),
   consumes: z.array(z.string()).default([]),
+  /** Creates the outbox table in the app's database, and makes the kit relay its rows. The default is false. */
+  outbox: z.boolean().optional(),
   /** On Kubernetes, the namespace that receives this app's Secret. The default is the stack's own. */
   namespace: z
     .string()
@@ -165,9 +169,12 @@ export const topologySchema = z
       publishes.forEach((target, i) => refer("exchanges", target, ["apps", name, "publishes", i]));
       consumes.forEach((target, i) => refer("queues", target, ["apps", name, "consumes", i]));
     }
-    for (const [name, { type = "classic", dedupe }] of Object.entries(value.queues)) {
+    for (const [name, { type = "classic", dedupe, ordered }] of Object.entries(value.queues)) {
       if (dedupe && type !== "classic") {
         report(["queues", name, "dedupe"], "Only a classic queue deduplicates. Set `dedupe` on its exchange instead");
+      }
+      if (ordered && type === "stream") {
+        report(["queues", name, "ordered"], "A stream has no single active consumer over AMQP 0-9-1");
       }
     }
     for (const [name, { dedupe, unroutable, plain }] of Object.entries(value.exchanges)) {
@@ -206,5 +213,5 @@ export interface TopologyInput<E extends string, Q extends string> {
   exchanges?: Record<E, Bound<z.input<typeof exchange>, NoInfer<E>>>;
   queues?: Record<Q, Bound<z.input<typeof queue>, NoInfer<E>>>;
   policies?: Record<string, z.input<typeof policy>>;
-  apps?: Record<string, { publishes?: NoInfer<E>[]; consumes?: NoInfer<Q>[]; namespace?: string }>;
+  apps?: Record<string, { publishes?: NoInfer<E>[]; consumes?: NoInfer<Q>[]; outbox?: boolean; namespace?: string }>;
 }

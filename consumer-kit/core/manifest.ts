@@ -10,6 +10,10 @@ export interface Manifest {
   exchanges: Record<string, ExchangeInfo>;
   /** Every queue that the app consumes or that its publishes can reach. */
   queues: Record<string, QueueInfo>;
+  /** Present when the app has an outbox table. */
+  outbox?: true;
+  /** The exchanges that the app may publish to. Present for an app with an outbox, and never for the administrator. */
+  publishes?: string[];
 }
 
 export interface ExchangeInfo {
@@ -27,8 +31,14 @@ export interface QueueInfo {
   dedupe: boolean;
   /** Whether a length or size limit can make it refuse a publish. */
   bounded: boolean;
-  /** Present for a queue that the app consumes. */
+  /** This and the fields below are present only for a queue that the app consumes. */
   retry?: RetryRoutes;
+  /** Present when the queue delivers to a single active consumer. */
+  ordered?: true;
+  /** A quorum queue's effective delivery limit, or -1 for none. Absent for the default of 20, or when unknown. */
+  deliveryLimit?: number;
+  /** The effective consumer timeout, where an argument or a policy sets one. The broker's default is 30 minutes. */
+  consumerTimeoutMs?: number;
 }
 
 /** How to reach a queue's delay queues and its parked queue: routing keys of one exchange that only it uses. */

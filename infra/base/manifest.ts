@@ -1,5 +1,6 @@
 import type { ExchangeInfo, Manifest, QueueInfo, RetryRoutes } from "../../consumer-kit/core/manifest.ts";
-import { DEDUPLICATION } from "../../topology/broker-objects.ts";
+import { Broker } from "../../policies/broker.ts";
+import { DEDUPLICATION, type Queue, SINGLE_ACTIVE_CONSUMER } from "../../topology/broker-objects.ts";
 import { compile } from "../../topology/compile.ts";
 import * as names from "../../topology/names.ts";
 import type { Topology } from "../../topology/schema.ts";
@@ -7,9 +8,11 @@ import type { Topology } from "../../topology/schema.ts";
 /** What the kit is told about a topology: one app's part of it or, without `app`, all of it. */
 export function manifest(topology: Topology, plugin: Manifest["plugin"], app?: string): Manifest {
   const objects = compile(topology);
-  const { publishes, consumes } = (app === undefined ? undefined : topology.apps[app]) ?? {
+  const broker = new Broker({ objects });
+  const { publishes, consumes, outbox } = (app === undefined ? undefined : topology.apps[app]) ?? {
     publishes: Object.keys(topology.exchanges),
     consumes: Object.keys(topology.queues),
+    outbox: false,
   };
 
   // Sets grow while they are iterated, so this walks everything that a publish can reach.
@@ -35,19 +38,36 @@ export function manifest(topology: Topology, plugin: Manifest["plugin"], app?: s
 
   const queues = objects.queues
     .filter(({ name }) => reached.queue.has(name))
-    .map(({ name, arguments: args }): [string, QueueInfo] => [
-      name,
+    .map((queue): [string, QueueInfo] => [
+      queue.name,
       {
-        type: (args["x-queue-type"] as string | undefined) ?? "classic",
-        dedupe: args[DEDUPLICATION] === true,
-        bounded: "x-max-length" in args || "x-max-length-bytes" in args,
-        retry:
-          consumes.includes(name) && !topology.queues[name]?.plain
-            ? retryRoutes(name, topology.queues[name]?.retry ?? [])
-            : undefined,
+        type: broker.queueType(queue),
+        dedupe: queue.arguments[DEDUPLICATION] === true,
+        bounded: broker.lengthLimit(queue) !== undefined,
+        ...(consumes.includes(queue.name) && consumerInfo(topology, broker, queue)),
       },
     ]);
-  return { version: 1, plugin, exchanges: Object.fromEntries(exchanges), queues: Object.fromEntries(queues) };
+  return {
+    version: 1,
+    plugin,
+    exchanges: Object.fromEntries(exchanges),
+    queues: Object.fromEntries(queues),
+    // Only the outbox needs `publishes`. On Kubernetes, any change to a manifest replaces the app's Secret.
+    ...(outbox && { outbox, publishes }),
+  };
+}
+
+/** The fields that only a queue's consumers need. */
+function consumerInfo(topology: Topology, broker: Broker, queue: Queue): Partial<QueueInfo> {
+  const { plain, retry = [] } = topology.queues[queue.name] ?? {};
+  const limit = broker.queueType(queue) === "quorum" ? broker.setting(queue, "delivery-limit") : undefined;
+  const timeout = broker.setting(queue, "consumer-timeout");
+  return {
+    ...(!plain && { retry: retryRoutes(queue.name, retry) }),
+    ...(queue.arguments[SINGLE_ACTIVE_CONSUMER] === true && { ordered: true }),
+    ...(typeof limit === "number" && { deliveryLimit: Math.max(limit, -1) }),
+    ...(typeof timeout === "number" && { consumerTimeoutMs: timeout }),
+  };
 }
 
 function retryRoutes(queue: string, delaysMs: number[]): RetryRoutes {

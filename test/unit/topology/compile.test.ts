@@ -64,6 +64,23 @@ describe("the compiled objects", () => {
     expect(queues.b).toMatchObject({ "x-max-length": 9 });
   });
 
+  it("gives an ordered queue one active consumer and, if quorum, a finite delivery limit", () => {
+    const ordered = { type: "quorum", ordered: true };
+    const queues = queuesOf({
+      queues: {
+        classic: { ordered: true },
+        quorum: ordered,
+        own: { ...ordered, arguments: { "x-delivery-limit": 50 } },
+        plain: { ...ordered, plain: true },
+      },
+    });
+    expect(queues.classic).toMatchObject({ "x-single-active-consumer": true });
+    expect(queues.classic).not.toHaveProperty("x-delivery-limit");
+    expect(queues.quorum).toMatchObject({ "x-single-active-consumer": true, "x-delivery-limit": 1_000_000 });
+    expect(queues.own).toMatchObject({ "x-delivery-limit": 50 });
+    expect(queues.plain).toEqual({ "x-queue-type": "quorum", "x-single-active-consumer": true });
+  });
+
   it("permits an app its own names as text, and nothing that merely resembles them", () => {
     const { user, configure, write, read } = objectsOf({
       exchanges: { "a.b|.*": { type: "topic" } },

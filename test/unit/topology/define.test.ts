@@ -11,6 +11,7 @@ describe("a bad value is reported with its path", () => {
     [{ queues: { a: { retry: ["4000d"] } } }, "queues.a.retry[0]: Must be at most ten years"],
     [{ queues: { a: { dedup: true } } }, 'queues.a: Unrecognized key: "dedup"'],
     [{ queues: { a: { type: "quorum", dedupe: true } } }, "queues.a.dedupe: Only a classic queue deduplicates"],
+    [{ queues: { a: { type: "stream", plain: true, ordered: true } } }, "queues.a.ordered: A stream has no single"],
     [{ queues: { a: { bind: { nowhere: "" } } } }, 'queues.a.bind.nowhere: "nowhere" is not among the declared'],
     [{ queues: { "a/b": {} } }, 'queues["a/b"]: Must not contain "/"'],
     [{ queues: { ["é".repeat(128)]: {} } }, "Must be at most 255 bytes long"],
