@@ -14,6 +14,8 @@ import { start, startAll } from "../../infra/supervisor/server.ts";
 import { BROKER_VERSION, installTools } from "../../infra/supervisor/tools.ts";
 import { Management } from "../../infra/clients/management.ts";
 import { choosePlugin, storeEnvironment } from "../../infra/plugins/choose.ts";
+import { fingerprint } from "../../infra/plugins/cache.ts";
+import { packagePath } from "../../infra/base/package.ts";
 import { retry } from "../../infra/base/wait.ts";
 
 // Faults: `stop(server, "SIGKILL")` then `start(server)`; `signal(runningPid(server.dir)!, "SIGSTOP")`.
@@ -44,8 +46,11 @@ export const privateRedis = (size: { replicas: number; sentinels: number }) => r
 export const privateMysql = () => mysql(scratchDir("mysql"));
 
 // Shared servers, one node each, started on first use. A test keeps to its own vhost, keys and database.
-export const sharedBroker = (plugin: BrokerOptions["plugin"] = "bundled") =>
-  shared(`broker-${plugin}`, (dir) => broker(dir, { plugin }));
+// A changed plugin gets a broker of its own, so that it does not restart one that another checkout is using.
+export const sharedBroker = async (plugin: BrokerOptions["plugin"] = "bundled") => {
+  const source = plugin === "bundled" ? `-${await fingerprint(packagePath("infra/plugins/bundled"))}` : "";
+  return shared(`broker-${plugin}${source}`, (dir) => broker(dir, { plugin }));
+};
 export const sharedRedis = () => shared("redis", (dir) => redis(dir, { replicas: 0, sentinels: 1 }));
 export const sharedMysql = () => shared("mysql", mysql);
 

@@ -4,17 +4,19 @@
 -export([key/1, ttl/1, argument/2, integer/1]).
 -export_type([key/0]).
 
--opaque key() :: binary() | number() | boolean() | null | {digest, binary()}.
+-opaque key() :: binary() | number() | boolean() | {digest, binary()}.
 
 %% A longer key is kept as its SHA-256, so that the number of keys bounds the memory.
 -define(MAX_PLAIN_BYTES, 64).
 
 %% Text equals the same bytes, and integers are equal whatever their width. All other types differ.
+%% A null or empty value is no key: clients send those for a missing id, and such messages are not copies of each other.
 -spec key(mc:state()) -> key() | none.
 key(Message) ->
     case header(<<"x-deduplication-header">>, Message) of
         undefined -> none;
-        null -> null;
+        null -> none;
+        {_, Empty} when Empty =:= <<>>; Empty =:= [] -> none;
         {timestamp, _} = Value -> digest(Value);
         %% The copy lets go of the frame that the header is a slice of.
         {_, Bytes} when is_binary(Bytes), byte_size(Bytes) =< ?MAX_PLAIN_BYTES -> binary:copy(Bytes);

@@ -45,17 +45,24 @@ export const KEY_PAIRS: [string, unknown, unknown, boolean][] = [
   ["a short and a long integer", typed("short", 1), typed("long", 1), true],
   ["an integer and a double", 1, typed("double", 1), false],
   ["two cases of a letter", "a", "A", false],
-  ["empty text twice", "", "", true],
-  ["null twice", null, null, true],
   ["true twice", true, true, true],
   ["long text twice", "k".repeat(5000), "k".repeat(5000), true],
   ["long texts that differ at the end", `${"k".repeat(5000)}1`, `${"k".repeat(5000)}2`, false],
+];
+
+/** What clients send for a missing id. Only the community plugin takes these for keys. */
+export const EMPTY_KEYS: [string, unknown][] = [
+  ["null", null],
+  ["empty text", ""],
+  ["empty bytes", Buffer.alloc(0)],
 ];
 
 /** Header values that are rarely meant as keys, and whether a repeat of one is recognised. */
 export const ODD_KEYS: [string, unknown, boolean][] = [
   ["table", { order: 1 }, true],
   ["array", [1, "two"], true],
+  ["empty table", {}, false],
+  ["empty array", [], false],
   ["timestamp", typed("timestamp", 1), true],
   ["decimal", typed("decimal", { places: 2, digits: 199 }), false],
 ];

@@ -1,7 +1,7 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { describe, expect, test } from "vitest";
 import { type Client, DEDUP, KEY } from "./client.ts";
-import { conformance, KEY_PAIRS, ODD_KEYS, range, SIMILAR_NAMES, tally } from "./conformance.ts";
+import { conformance, EMPTY_KEYS, KEY_PAIRS, ODD_KEYS, range, SIMILAR_NAMES, tally } from "./conformance.ts";
 
 const twice = async ({ emit }: Client, exchange: string, key: unknown = "k", headers = {}) => [
   await emit(exchange, key, { headers }),
@@ -41,6 +41,13 @@ conformance(({ open, either, bundledOnly }) => {
       const { exchange, emit } = await open();
       const name = await exchange();
       expect([await emit(name, undefined), await emit(name, undefined)]).toEqual(PASSES);
+    });
+
+    test.for(EMPTY_KEYS)("takes %s for no key, unlike the community plugin", async ([, key]) => {
+      const client = await open();
+      expect(await twice(client, await client.exchange(), key)).toEqual(
+        either({ bundled: PASSES, community: FILTERS }),
+      );
     });
 
     test.for(KEY_PAIRS)("compares keys: %s", async ([, first, second, same]) => {

@@ -2,7 +2,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 import type { Message } from "amqplib";
 import { describe, expect, test } from "vitest";
 import { type Client, DEDUP } from "./client.ts";
-import { conformance, KEY_PAIRS, ODD_KEYS, range, SIMILAR_NAMES, tally } from "./conformance.ts";
+import { conformance, EMPTY_KEYS, KEY_PAIRS, ODD_KEYS, range, SIMILAR_NAMES, tally } from "./conformance.ts";
 
 const twice = async ({ send }: Client, queue: string, key: unknown = "k") => [
   await send(queue, key),
@@ -42,6 +42,11 @@ conformance(({ open, either, bundledOnly }) => {
       const name = await queue();
       expect(await tally(range(2).map(() => send(name, undefined, { messageId: "same" })))).toEqual({ ack: 2 });
       expect(await count(name)).toBe(2);
+    });
+
+    test.for(EMPTY_KEYS)("takes %s for no key, unlike the community plugin", async ([, key]) => {
+      const client = await open();
+      expect(await twice(client, await client.queue(), key)).toEqual(either({ bundled: PASSES, community: FILTERS }));
     });
 
     test.for(KEY_PAIRS)("compares keys: %s", async ([, first, second, same]) => {
