@@ -2,7 +2,7 @@ import { EventEmitter } from "node:events";
 import { unescape } from "node:querystring";
 import { borrowConnection, openConnection, parseNode } from "./broker/connection.ts";
 import { amqpTransport, type Transport } from "./broker/transport.ts";
-import type { HandlerContext } from "./consumer/call.ts";
+import type { HandlerContext } from "./consumer/handler-call.ts";
 import { type CloseOptions, closeTimeoutMs, type Consumer, QueueConsumer } from "./consumer/consumer.ts";
 import { type BatchOptions, type ConsumeOptions, plan } from "./consumer/options.ts";
 import type { AnyHandler } from "./consumer/worker.ts";

@@ -2,7 +2,7 @@ import type { Message as Delivery } from "amqplib";
 import { LeaseLostError } from "../core/errors.ts";
 import type { Job, Verdict } from "../core/guard.ts";
 import type { Message } from "../core/message.ts";
-import type { Call } from "./call.ts";
+import type { Call } from "./handler-call.ts";
 import type { Subscription } from "../broker/subscription.ts";
 
 /** A delivery and the subscription that alone can settle it. */

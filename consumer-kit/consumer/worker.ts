@@ -14,7 +14,7 @@ import { readKey } from "../core/keys.ts";
 import type { Message, Unchecked } from "../core/message.ts";
 import { payloadHash } from "../core/records.ts";
 import { backoffMs, pause } from "../core/timing.ts";
-import { Call } from "./call.ts";
+import { Call } from "./handler-call.ts";
 import type { RetryRouter } from "./retry-router.ts";
 import type { Plan } from "./options.ts";
 import { type Received, Task } from "./task.ts";
