@@ -3,14 +3,16 @@ import { unescape } from "node:querystring";
 import { borrowConnection, openConnection, parseNode } from "./broker/connection.ts";
 import { amqpTransport, type Transport } from "./broker/transport.ts";
 import type { HandlerContext } from "./consumer/handler-call.ts";
-import { type CloseOptions, closeTimeoutMs, type Consumer, QueueConsumer } from "./consumer/consumer.ts";
+import { type Consumer, QueueConsumer } from "./consumer/consumer.ts";
+import { CloseDeadline, type CloseOptions } from "./consumer/deadline.ts";
 import { type BatchOptions, type ConsumeOptions, plan } from "./consumer/options.ts";
-import type { AnyHandler } from "./consumer/worker.ts";
+import type { AnyHandler } from "./consumer/handler-runner.ts";
 import { list } from "./core/environment.ts";
 import { type KitEvents, type PublishResult, Reporter } from "./core/events.ts";
 import type { Assurance } from "./core/guard.ts";
 import type { Manifest } from "./core/manifest.ts";
 import type { Message, Unchecked } from "./core/message.ts";
+import { endsWithin } from "./core/timing.ts";
 import { registerMetrics } from "./adapters/prometheus.ts";
 import type { PublishOptions } from "./publisher/outgoing.ts";
 import { Publisher, publisherLimits } from "./publisher/publisher.ts";
@@ -116,11 +118,11 @@ class ConnectedKit extends EventEmitter<KitEvents> implements Kit {
   }
 
   async close(options: CloseOptions = {}): Promise<void> {
-    return (this.#closing ??= this.#close(closeTimeoutMs(options)));
+    return (this.#closing ??= this.#close(new CloseDeadline(options)));
   }
 
   async #start(queue: string, options: BatchOptions, handler: AnyHandler, batches: boolean): Promise<Consumer<never>> {
-    const checked = plan(queue, options, batches, this.#vhost, this.#manifest);
+    const checked = plan(queue, options, batches, { vhost: this.#vhost, manifest: this.#manifest, interceptors: [] });
     if (typeof handler !== "function") throw new TypeError(`The consumer of "${queue}" needs a handler`);
     this.#assertOpen();
     const consuming = await (this.#consuming ??= this.#openTransport("consumer").catch((error: unknown) => {
@@ -144,12 +146,14 @@ class ConnectedKit extends EventEmitter<KitEvents> implements Kit {
     if (this.#closing) throw new Error("The kit is closed");
   }
 
-  async #close(timeoutMs: number): Promise<void> {
-    const deadline = performance.now() + timeoutMs;
+  async #close(deadline: CloseDeadline): Promise<void> {
     // Consumers first, since their handlers may still publish.
-    await Promise.all([...this.#consumers].map((consumer) => consumer.close({ timeoutMs })));
-    await this.#publisher.close(Math.max(0, deadline - performance.now()));
-    const consuming = await this.#consuming?.catch(() => undefined);
-    await Promise.all([this.#publishing.close(5000), consuming?.close(5000), this.#clients.close(5000)]);
+    const consumers = [...this.#consumers].map((consumer) => consumer.closeBy(deadline));
+    await endsWithin(deadline.left("channels"), Promise.all(consumers));
+    await endsWithin(deadline.left("channels"), this.#publisher.close(deadline.left("work")));
+    const timeoutMs = deadline.left("connections");
+    const consuming = this.#consuming?.then((transport) => transport.close(deadline.left("connections")));
+    const closed = Promise.allSettled([this.#publishing.close(timeoutMs), consuming, this.#clients.close(timeoutMs)]);
+    await endsWithin(deadline.left("all"), closed);
   }
 }

@@ -29,12 +29,14 @@ export async function registerMetrics(kit: EventEmitter<KitEvents>, given?: Regi
     "status",
   ]);
   const subscribed = metric(Gauge, "oncemq_subscribed", "1 while the consumer is subscribed", ["queue"]);
+  const stalls = metric(Gauge, "oncemq_stalled", "1 while the consumer holds messages and finishes none", ["queue"]);
   const handlerTime = metric(Histogram, "oncemq_handler_seconds", "Time in the handler", ["queue"], {
     buckets: HANDLER_BUCKETS,
   });
 
   kit.on("subscription", ({ queue, active }) => {
     subscribed.set({ queue }, Number(active));
+    stalls.inc({ queue }, 0);
     // A series that first appears at 1 shows no increase, so the first event would raise no alert.
     for (const counter of [retries, parked, leases]) counter.inc({ queue }, 0);
     for (const store of ["redis", "mysql"]) storeErrors.inc({ queue, store }, 0);
@@ -46,6 +48,7 @@ export async function registerMetrics(kit: EventEmitter<KitEvents>, given?: Regi
     if (status === "parked") parked.inc({ queue });
   });
   kit.on("handled", ({ queue, durationMs }) => handlerTime.observe({ queue }, durationMs / 1000));
+  kit.on("stall", ({ queue, stalled }) => stalls.set({ queue }, Number(stalled)));
   kit.on("leaseLost", ({ queue }) => leases.inc({ queue }));
   kit.on("storeError", ({ queue, error }) => storeErrors.inc({ queue, store: error.store }));
   kit.on("published", ({ exchange, status }) => published.inc({ exchange, status }));

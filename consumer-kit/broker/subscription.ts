@@ -1,5 +1,6 @@
 import type { Channel, ConsumeMessage, Message } from "amqplib";
 import { type Channels, closeChannel } from "./connection.ts";
+import { endsWithin } from "../core/timing.ts";
 
 export interface SubscriptionEvents {
   delivery(delivery: ConsumeMessage, from: Subscription): void;
@@ -14,7 +15,7 @@ export interface Subscription {
   ack(delivery: Message): void;
   /** Stops deliveries. Those already made can still be acknowledged. */
   cancel(): void;
-  close(): Promise<void>;
+  close(timeoutMs: number): Promise<void>;
 }
 
 export class AmqpSubscription implements Subscription {
@@ -69,11 +70,11 @@ export class AmqpSubscription implements Subscription {
     if (this.live && this.#tag !== undefined) this.#channel.cancel(this.#tag).catch(() => undefined);
   }
 
-  async close(): Promise<void> {
+  async close(timeoutMs: number): Promise<void> {
     if (!this.live) return;
     this.#flush();
     this.live = false;
-    await closeChannel(this.#channel);
+    await endsWithin(timeoutMs, closeChannel(this.#channel));
   }
 
   /** One `multiple` ack covers all that finished ahead of the oldest running delivery. The rest do not wait for it. */

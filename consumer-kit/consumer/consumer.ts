@@ -1,24 +1,18 @@
 import { setMaxListeners } from "node:events";
+import type { Subscription } from "../broker/subscription.ts";
 import type { Transport } from "../broker/transport.ts";
 import { describe } from "../core/errors.ts";
 import type { Reporter } from "../core/events.ts";
 import type { Assurance } from "../core/guard.ts";
-import { requireInteger } from "../core/limits.ts";
-import type { Clients } from "../stores/clients.ts";
 import { backoffMs, endsWithin, pause } from "../core/timing.ts";
+import type { Clients } from "../stores/clients.ts";
+import { CloseDeadline, type CloseOptions } from "./deadline.ts";
 import { guardHost } from "./guard-host.ts";
-import { RetryRouter } from "./retry-router.ts";
+import type { AnyHandler } from "./handler-runner.ts";
 import type { Plan } from "./options.ts";
-import type { Subscription } from "../broker/subscription.ts";
-import { type AnyHandler, Worker } from "./worker.ts";
-
-export interface CloseOptions {
-  /** How long running handlers, and then unconfirmed publishes, may take to end. Default: 25,000. */
-  timeoutMs?: number;
-}
-
-export const closeTimeoutMs = ({ timeoutMs = 25_000 }: CloseOptions): number =>
-  requireInteger("timeoutMs", timeoutMs, 0);
+import { RetryRouter } from "./retry-router.ts";
+import { reportStalls } from "./stalls.ts";
+import { Worker } from "./worker.ts";
 
 export interface Consumer<Promised extends Assurance = Assurance> {
   readonly queue: string;
@@ -39,8 +33,8 @@ export interface ConsumerParts {
   onClosed(): void;
 }
 
-/** Time for aborted handlers to end, and for their guards to clean up. */
-const CLEANUP_MS = 2000;
+/** How long guards may take to write their last records, once the handlers have ended. */
+const MAX_GUARD_CLEANUP_MS = 2000;
 
 /** A consumer's life: opening its guard, staying subscribed, and draining. */
 export class QueueConsumer implements Consumer {
@@ -48,7 +42,7 @@ export class QueueConsumer implements Consumer {
   readonly assurance: Assurance;
   readonly #plan: Plan;
   readonly #parts: ConsumerParts;
-  readonly #failures: RetryRouter;
+  readonly #router: RetryRouter;
   readonly #stopping = new AbortController();
   readonly #closed = new AbortController();
   readonly #background = new Set<Promise<unknown>>();
@@ -61,8 +55,8 @@ export class QueueConsumer implements Consumer {
     this.assurance = plan.guard.assurance;
     this.#plan = plan;
     this.#parts = parts;
-    this.#failures = new RetryRouter(parts.publishing, plan.retry, plan.queue, parts.reporter);
-    setMaxListeners(0, this.#stopping.signal, this.#closed.signal); // Every held message listens.
+    this.#router = new RetryRouter(plan, parts.publishing, parts.reporter, this.#stopping.signal);
+    setMaxListeners(0, this.#stopping.signal, this.#closed.signal); // Each message that waits adds a listener.
   }
 
   get ready(): boolean {
@@ -71,14 +65,15 @@ export class QueueConsumer implements Consumer {
 
   async start(handler: AnyHandler): Promise<void> {
     try {
-      const run = await this.#plan.guard.open(
-        guardHost(this.#plan, this.#parts, this.#closed.signal, this.#background),
-      );
+      const plan = this.#plan;
       const { reporter } = this.#parts;
-      const stopping = this.#stopping.signal;
-      this.#worker = new Worker({ plan: this.#plan, run, handler, failures: this.#failures, reporter, stopping });
+      const host = guardHost(plan, this.#parts, this.#closed.signal, this.#background);
+      const run = await plan.guard.open(host);
+      if (this.#stopping.signal.aborted) return;
+      this.#worker = new Worker({ plan, host, run, handler, router: this.#router, reporter });
+      reportStalls(plan, this.#worker.settlement, reporter, this.#closed.signal);
       await this.#subscribe().catch((cause: unknown) => {
-        // A queue that exists, on a node that is down, is an outage to sit out and not a mistake.
+        // A queue whose node is down is an outage, and the consumer waits for it. Other errors are mistakes.
         if (/down or inaccessible|stopped by supervisor|has crashed|timed? ?out/.test(describe(cause)))
           return void this.#resubscribe(cause);
         throw new Error(`Cannot consume queue "${this.queue}": ${describe(cause)}`, { cause });
@@ -90,15 +85,22 @@ export class QueueConsumer implements Consumer {
   }
 
   async close(options: CloseOptions = {}): Promise<void> {
-    return (this.#closing ??= this.#drain(closeTimeoutMs(options)));
+    return this.closeBy(new CloseDeadline(options));
+  }
+
+  closeBy(deadline: CloseDeadline): Promise<void> {
+    return (this.#closing ??= this.#drain(deadline));
   }
 
   async #subscribe(): Promise<void> {
     const subscription = await this.#parts.consuming.subscribe(this.queue, this.#plan.prefetch, {
-      delivery: (delivery, from) => this.#worker?.receive({ delivery, from }),
-      ended: (cause) => void this.#resubscribe(cause),
+      delivery: (delivery, from) => this.#worker?.receive(delivery, from),
+      ended: (cause) => {
+        this.#worker?.dropReturned();
+        void this.#resubscribe(cause);
+      },
     });
-    if (this.#stopping.signal.aborted) return subscription.close();
+    if (this.#stopping.signal.aborted) return subscription.close(0);
     this.#subscription = subscription;
     this.#parts.reporter.emit("subscription", { queue: this.queue, active: true });
   }
@@ -118,18 +120,19 @@ export class QueueConsumer implements Consumer {
     }
   }
 
-  async #drain(timeoutMs: number): Promise<void> {
+  async #drain(deadline: CloseDeadline): Promise<void> {
     if (this.ready) this.#parts.reporter.emit("subscription", { queue: this.queue, active: false });
     this.#stopping.abort();
-    this.#subscription?.cancel();
-    const idle = this.#worker?.idle() ?? Promise.resolve();
-    if (!(await endsWithin(timeoutMs, idle))) this.#worker?.interrupt();
+    // On a single-active-consumer queue, a cancel would start the next consumer while our handlers still run.
+    if (!this.#plan.orderBy) this.#subscription?.cancel();
+    const idle = this.#worker?.stop() ?? Promise.resolve();
+    if (!(await endsWithin(deadline.left("work"), idle))) this.#worker?.interrupt();
     this.#closed.abort();
-    await endsWithin(
-      CLEANUP_MS,
-      idle.then(() => Promise.all(this.#background)),
-    );
-    await Promise.all([this.#subscription?.close(), this.#failures.close()]);
+    const cleanedUp = idle.then(() => Promise.all(this.#background));
+    await endsWithin(Math.min(deadline.left("guards"), MAX_GUARD_CLEANUP_MS), cleanedUp);
+    const timeoutMs = deadline.left("channels");
+    await Promise.all([this.#subscription?.close(timeoutMs), this.#router.close(timeoutMs)]);
+    this.#worker?.settlement.forgetAll();
     this.#parts.onClosed();
   }
 }

@@ -9,13 +9,13 @@ export interface HandlerContext {
 const GRACE_MS = 1000;
 
 /** One call of a handler, with its deadline and its signal. */
-export class Call {
-  /** Made on first use, because most handlers never look and a controller is costly. */
+export class HandlerCall {
+  /** Made on first use, because a controller is costly and most handlers never read `signal`. */
   #controller: AbortController | undefined;
   #reason: Error | undefined;
   #timer: NodeJS.Timeout | undefined;
   #reject: ((error: unknown) => void) | undefined;
-  /** The handler returned, and its return counts. */
+  /** The handler returned in time. */
   succeeded = false;
   /** The kit stopped waiting, and the handler may still be running. */
   abandoned = false;
@@ -39,7 +39,7 @@ export class Call {
         reject(this.#reason instanceof HandlerTimeoutError ? this.#reason : error);
       };
       const returned = (): void => {
-        // A handler that watches its signal may have returned early, so its return no longer means "done".
+        // A handler that has read its signal may have returned early because of the abort, with its work unfinished.
         if (this.#reason && this.#controller) return failed(this.#reason);
         this.#end();
         this.succeeded = !this.abandoned;
@@ -47,7 +47,7 @@ export class Call {
       };
       this.#reject = reject;
       try {
-        const result = handler(input, Object.assign(new Context(this), extras) as never);
+        const result = handler(input, contextOf(this, extras) as never);
         if (typeof (result as PromiseLike<unknown> | undefined)?.then !== "function") return returned();
         this.#timer ??= setTimeout(timeOut, timeoutMs, this, timeoutMs);
         (result as PromiseLike<unknown>).then(returned, failed);
@@ -80,18 +80,16 @@ export class Call {
   }
 }
 
-function timeOut(call: Call, timeoutMs: number): void {
+function timeOut(call: HandlerCall, timeoutMs: number): void {
   call.giveUp(new HandlerTimeoutError(`The handler took more than ${timeoutMs} ms`));
 }
 
-class Context implements HandlerContext {
-  readonly #call: Call;
-
-  constructor(call: Call) {
-    this.#call = call;
-  }
-
-  get signal(): AbortSignal {
-    return this.#call.signal;
-  }
+/** `signal` is an own property, so that `{ ...context }` keeps it. */
+function contextOf(call: HandlerCall, extras: object): HandlerContext {
+  const context = {
+    get signal() {
+      return call.signal;
+    },
+  };
+  return Object.assign(context, extras);
 }

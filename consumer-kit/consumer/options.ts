@@ -1,17 +1,27 @@
 import type { StandardSchemaV1 } from "@standard-schema/spec";
+import { HandlerTimeoutError } from "../core/errors.ts";
+import { endsWithin } from "../core/timing.ts";
 import type { Assurance, Guard } from "../core/guard.ts";
 import { type KeyOf, keyPart } from "../core/keys.ts";
 import { requireInteger } from "../core/limits.ts";
-import { entry, type Manifest } from "../core/manifest.ts";
+import { entry, type Manifest, type RetryRoutes } from "../core/manifest.ts";
 import { type Decoder, messageReader, type Unchecked } from "../core/message.ts";
 import { consumerName } from "../core/records.ts";
-import type { FailureRoutes } from "./retry-router.ts";
+import type { Interceptor } from "../core/interceptor.ts";
+
+type FailureRoutes = Pick<RetryRoutes, "exchange" | "delays" | "parkedKey">;
+export type Delay = RetryRoutes["delays"][number];
 
 export interface ConsumeOptions<Body = Unchecked, Context = object, Promised extends Assurance = Assurance> {
   /** What keeps a duplicate from the handler. Say `unguarded()` to have nothing. */
   guard: Guard<Context, NoInfer<Body>, Promised>;
   /** What makes two messages the same. Default: the message id. */
   key?: KeyOf<Body>;
+  /**
+   * Messages with the same order key run one at a time, in delivery order, and a failed one is retried in its place.
+   * Default: no order, or one key for all messages if the queue is `ordered`.
+   */
+  orderBy?: KeyOf<Body>;
   /** Parks a message whose key was completed with other bytes in its body. Default: false. */
   detectConflicts?: boolean;
   /** Scopes the keys: consumers of one name share their records, and a new name forgets them. Default: `VHOST/QUEUE`. */
@@ -26,6 +36,8 @@ export interface ConsumeOptions<Body = Unchecked, Context = object, Promised ext
   concurrency?: number;
   /** A handler that takes longer is aborted and charged an attempt. Default: 60,000. */
   timeoutMs?: number;
+  /** The consumer reports a `stall` when it holds messages and finishes none for this long. Default: 30,000, or half of a longer `timeoutMs`. */
+  stallMs?: number;
   /** Where failures go, for a queue that the stack's topology does not describe. */
   retry?: FailureRoutes;
 }
@@ -52,18 +64,34 @@ export interface Plan {
   prefetch: number;
   concurrency: number;
   timeoutMs: number;
-  retry: FailureRoutes;
+  stallMs: number;
+  orderBy: KeyOf | undefined;
+  /** Without `readyKey`, the consumer has no way to send a copy straight back to its queue. */
+  retry: FailureRoutes & { readyKey?: string };
+  /** False for a classic queue, where `x-delivery-count` is only a header that some publisher passed on. */
+  countsReturns: boolean;
+  deliveryLimit: number;
+  interceptors: Interceptor[];
+}
+
+/** What a kit knows that its consumers' plans depend on. */
+export interface PlanContext {
+  vhost: string | undefined;
+  manifest: Manifest;
+  interceptors: Interceptor[];
 }
 
 /** AMQP counts prefetch in 16 bits. */
 const MAX_PREFETCH = 65_535;
+/** RabbitMQ's defaults. */
+const DELIVERY_LIMIT = 20;
+const CONSUMER_TIMEOUT_MS = 30 * 60_000;
 
 export function plan(
   queue: string,
   options: BatchOptions,
   batches: boolean,
-  vhost: string | undefined,
-  manifest: Manifest,
+  { vhost, manifest, interceptors }: PlanContext,
 ): Plan {
   const guard = (options as Partial<BatchOptions> | undefined)?.guard;
   if (typeof guard?.open !== "function") {
@@ -75,7 +103,11 @@ export function plan(
   if (options.key !== undefined && typeof options.key !== "function") {
     throw new TypeError("key must be a function of the message, such as (m) => m.body.id or fingerprint()");
   }
-  const retry = options.retry ?? entry(manifest.queues, queue)?.retry;
+  if (options.orderBy !== undefined && typeof options.orderBy !== "function") {
+    throw new TypeError("orderBy must be a function of the message, such as (m) => m.body.account");
+  }
+  const info = entry(manifest.queues, queue);
+  const retry = options.retry ?? info?.retry;
   if (!retry) {
     const known = Object.keys(manifest.queues).filter((name) => manifest.queues[name]?.retry);
     throw new Error(
@@ -92,18 +124,48 @@ export function plan(
   const concurrency = chosen === undefined ? undefined : requireInteger("concurrency", chosen, 1, MAX_PREFETCH);
   const enough = Math.min(Math.max(100, (concurrency ?? 0) * batchSize), MAX_PREFETCH);
   const prefetch = requireInteger("prefetch", options.prefetch ?? enough, 1, MAX_PREFETCH);
+  const timeoutMs = requireInteger("timeoutMs", options.timeoutMs ?? 60_000);
+  const orderBy = options.orderBy ?? (info?.ordered ? () => queue : undefined);
+  if (orderBy) checkRetriesFit(queue, retry.delays, timeoutMs, info?.consumerTimeoutMs ?? CONSUMER_TIMEOUT_MS);
   return {
     queue,
     name: keyPart(name, "consumer's name"),
     guard,
-    read: messageReader(options.decode ?? "json", options.schema),
+    read: withTimeout(messageReader(options.decode ?? "json", options.schema), timeoutMs),
     key: options.key,
     detectConflicts: options.detectConflicts ?? false,
     batches,
     batchSize,
     prefetch,
     concurrency: concurrency ?? prefetch,
-    timeoutMs: requireInteger("timeoutMs", options.timeoutMs ?? 60_000),
-    retry,
+    timeoutMs,
+    stallMs: requireInteger("stallMs", options.stallMs ?? Math.max(30_000, Math.ceil(timeoutMs / 2)), 100),
+    orderBy,
+    retry: retry.exchange === "" ? { readyKey: queue, ...retry } : retry,
+    countsReturns: info?.type !== "classic",
+    deliveryLimit: (info?.deliveryLimit ?? 0) < 0 ? Infinity : (info?.deliveryLimit ?? DELIVERY_LIMIT),
+    interceptors,
+  };
+}
+
+/** A message that is retried in place stays unacknowledged, and the broker closes a channel that holds one too long. */
+function checkRetriesFit(queue: string, delays: Delay[], timeoutMs: number, limitMs: number): void {
+  const totalMs = delays.reduce((sum, { delayMs }) => sum + delayMs + timeoutMs, timeoutMs);
+  if (totalMs < limitMs) return;
+  throw new RangeError(
+    `The consumer of "${queue}" keeps order, so a failing message stays unacknowledged through all its retries. ` +
+      `Its delays and handler timeouts add up to ${totalMs} ms, and the broker's consumer_timeout is ${limitMs} ms. ` +
+      "Shorten the queue's retry delays or timeoutMs, or raise the queue's x-consumer-timeout",
+  );
+}
+
+/** A decoder or a schema that never answers would hold its message for ever, and with order every later one. */
+function withTimeout(read: Plan["read"], timeoutMs: number): Plan["read"] {
+  return (delivery) => {
+    const message = read(delivery);
+    if (!(message instanceof Promise)) return message;
+    return endsWithin(timeoutMs, message).then((ended) =>
+      ended ? message : Promise.reject(new HandlerTimeoutError(`Decoding the body took more than ${timeoutMs} ms`)),
+    );
   };
 }

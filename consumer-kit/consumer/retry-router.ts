@@ -1,68 +1,86 @@
-import type { Sender, Transport } from "../broker/transport.ts";
+import { hash } from "node:crypto";
 import type { Answer } from "../broker/confirm-sender.ts";
-import { failedCopyOf } from "../broker/copies.ts";
+import { copyOf, failedCopyOf } from "../broker/copies.ts";
+import type { Sender, Transport } from "../broker/transport.ts";
 import type { FailureReason } from "../core/errors.ts";
 import type { Outcome, Reporter } from "../core/events.ts";
-import { failedAttempts } from "../core/headers.ts";
-import type { RetryRoutes } from "../core/manifest.ts";
-import { backoffMs, pause } from "../core/timing.ts";
-import type { Received } from "./task.ts";
+import { HEADERS } from "../core/headers.ts";
+import { backoffMs, endsWithin, pause } from "../core/timing.ts";
+import type { Delay, Plan } from "./options.ts";
+import type { Task } from "./task.ts";
 
-export type FailureRoutes = Pick<RetryRoutes, "exchange" | "delays" | "parkedKey">;
-
-const RETRIED = new Set<FailureReason>(["handler-error", "timeout", "too-early"]);
 const WINDOW = 1000;
+const MAX_KEY_BYTES = 255;
+const RENEW_TIMEOUT_MS = 5000;
 
-/** Sends a failed message's copy to its next delay queue, or to the parked queue. */
+/** Publishes the copies of one consumer's messages: to a delay queue, to the parked queue, or back to the queue. */
 export class RetryRouter {
+  readonly #plan: Plan;
+  readonly #transport: Transport;
   readonly #sender: Sender;
-  readonly #routes: FailureRoutes;
-  readonly #queue: string;
   readonly #reporter: Reporter;
+  readonly #stopping: AbortSignal;
 
-  constructor(transport: Transport, routes: FailureRoutes, queue: string, reporter: Reporter) {
+  constructor(plan: Plan, transport: Transport, reporter: Reporter, stopping: AbortSignal) {
+    this.#plan = plan;
+    this.#transport = transport;
     this.#sender = transport.sender(WINDOW);
-    this.#routes = routes;
-    this.#queue = queue;
     this.#reporter = reporter;
+    this.#stopping = stopping;
   }
 
   /**
-   * Resolves with the outcome once a copy is confirmed. Until then the original must stay unacknowledged, so this
-   * keeps trying for as long as the delivery is ours, and resolves with nothing once it is not.
+   * Sends a failed message to `delay`, or else parks it, and resolves once the copy is confirmed. The original must stay
+   * unacknowledged until then. Resolves with nothing if the broker takes the original back or the consumer closes.
    */
-  async move(
-    { delivery, from }: Received,
-    reason: FailureReason,
-    error: Error,
-    stopping: AbortSignal,
-  ): Promise<Outcome | undefined> {
-    const { exchange, delays, parkedKey } = this.#routes;
-    const copy = failedCopyOf(delivery, reason, error);
-    let delay = RETRIED.has(reason) ? delays[failedAttempts(delivery)] : undefined;
-    for (let tries = 0; from.live; tries++) {
-      const answer = await this.#sender.send({ exchange, routingKey: delay?.key ?? parkedKey, ...copy });
+  async move(task: Task, reason: FailureReason, error: Error, delay: Delay | undefined): Promise<Outcome | undefined> {
+    const { queue, retry, key } = this.#plan;
+    const copy = failedCopyOf(task.delivery, reason, error, {
+      [HEADERS.attempts]: task.attempt,
+      [HEADERS.key]: key && task.key ? shortKey(task.key) : undefined,
+      [HEADERS.redelivered]: undefined,
+    });
+    for (let tries = 0; task.from.live; tries++) {
+      const routingKey = delay?.key ?? retry.parkedKey;
+      const answer = await this.#sender.send({ exchange: retry.exchange, routingKey, ...copy });
       if (answer.kind === "acked") {
         return delay
           ? { status: "retried", reason, error, delayMs: delay.delayMs }
           : { status: "parked", reason, error };
       }
       if (answer.kind === "returned" && delay) {
-        delay = undefined; // The schedule has changed since this process started.
+        delay = undefined; // The delay queue was removed after this process started.
         continue;
       }
-      if (stopping.aborted) break;
-      const what = `A message of queue "${this.#queue}" is held, as it cannot be ${delay ? "retried" : "parked"}`;
+      if (this.#stopping.aborted) break;
+      const what = `A message of queue "${queue}" is held, as it cannot be ${delay ? "retried" : "parked"}`;
       this.#reporter.problem(what, explain(answer));
-      await pause(backoffMs(tries, 250, 5000), stopping);
+      await pause(backoffMs(tries, 250, 5000), this.#stopping);
     }
     return undefined;
   }
 
-  close(): Promise<void> {
-    return this.#sender.close();
+  /**
+   * Puts a copy at the back of the message's own queue, where the broker counts its deliveries from zero. Says whether
+   * the copy was confirmed. It does not wait for a broker alarm to end, because consuming is what ends an alarm.
+   */
+  async renew({ delivery }: Task): Promise<boolean> {
+    const { exchange, readyKey: routingKey } = this.#plan.retry;
+    if (routingKey === undefined || !this.#transport.up) return false;
+    const copy = { exchange, routingKey, ...copyOf(delivery, { [HEADERS.redelivered]: true }) };
+    const answer = this.#sender.send(copy);
+    if (await endsWithin(RENEW_TIMEOUT_MS, answer)) return (await answer).kind === "acked";
+    this.#sender.withdraw(copy);
+    return false;
+  }
+
+  close(timeoutMs: number): Promise<unknown> {
+    return endsWithin(timeoutMs, this.#sender.close());
   }
 }
+
+const shortKey = (key: string): string =>
+  Buffer.byteLength(key) > MAX_KEY_BYTES ? `sha256:${hash("sha256", key)}` : key;
 
 function explain(answer: Answer): Error | string {
   if (answer.kind === "returned") return "the parked queue is missing or unbound";

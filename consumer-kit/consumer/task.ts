@@ -1,50 +1,59 @@
 import type { Message as Delivery } from "amqplib";
-import { LeaseLostError } from "../core/errors.ts";
-import type { Job, Verdict } from "../core/guard.ts";
-import type { Message } from "../core/message.ts";
-import type { Call } from "./handler-call.ts";
 import type { Subscription } from "../broker/subscription.ts";
+import { LeaseLostError } from "../core/errors.ts";
+import type { Outcome } from "../core/events.ts";
+import type { Job, Verdict } from "../core/guard.ts";
+import { failedAttempts } from "../core/headers.ts";
+import type { Message } from "../core/message.ts";
+import type { HandlerCall } from "./handler-call.ts";
 
-/** A delivery and the subscription that alone can settle it. */
-export interface Received {
+/** One delivery, from its arrival until it is acknowledged or goes back to its queue. Guards see it as a `Job`. */
+export class Task implements Job {
   readonly delivery: Delivery;
+  /** The only subscription that can acknowledge the delivery. */
   readonly from: Subscription;
-  readonly key?: string;
-}
+  readonly #onLeaseLost: (task: Task, layer: string) => void;
+  /** Tells the interceptors how the delivery ended. */
+  onEnd: ((outcome: Outcome | undefined) => void) | undefined;
+  /** Set when an earlier delivery of this message may have killed a process. It names the message's start counters. */
+  crashId: string | undefined;
+  /** Returning the delivery to its queue would bring it close to the broker's delivery limit. */
+  nearDeliveryLimit = false;
 
-/** The consumer's side of a job. */
-export class Task implements Job, Received {
-  readonly delivery: Delivery;
-  readonly from: Subscription;
-  message: Message;
+  // These are set when the delivery has been decoded.
+  message!: Message;
+  key = "";
+  payloadHash: string | undefined;
+  /** Tasks with one order key run one at a time, in delivery order. */
+  orderKey: string | undefined;
+  /** The version that `versioned()` reads from the message. */
+  version: bigint | undefined;
+
+  // These describe the current pass through the guards.
+  verdict: Verdict | undefined;
+  call: HandlerCall | undefined;
+  /** The layer whose lease was lost. */
+  lostLease: string | undefined;
+
   /** A handler has had `message`, and may have changed its body. */
   used = false;
-  readonly key: string;
-  readonly payloadHash: string | undefined;
-  readonly #onLeaseLost: (task: Task, layer: string) => void;
-  verdict: Verdict | undefined;
-  /** The handler's latest call for it, in this pass through the guards. */
-  call: Call | undefined;
-  /** The layer whose lease was lost in this pass. */
-  lostLease: string | undefined;
-  /** How often it has been held back. */
+  /** Failures that were retried without a copy, and so are not counted in the delivery's headers. */
+  retriesInPlace = 0;
+  /** How often the task was held back at no charge. */
   holds = 0;
   leasesLost = 0;
   reportedBusy = false;
+  /** When a guard first found the task too early. */
+  earlySince: number | undefined;
 
-  constructor(
-    { delivery, from }: Received,
-    message: Message,
-    key: string,
-    payloadHash: string | undefined,
-    onLeaseLost: (task: Task, layer: string) => void,
-  ) {
+  constructor(delivery: Delivery, from: Subscription, onLeaseLost: (task: Task, layer: string) => void) {
     this.delivery = delivery;
     this.from = from;
-    this.message = message;
-    this.key = key;
-    this.payloadHash = payloadHash;
     this.#onLeaseLost = onLeaseLost;
+  }
+
+  get attempt(): number {
+    return failedAttempts(this.delivery) + this.retriesInPlace + 1;
   }
 
   get abandoned(): boolean {

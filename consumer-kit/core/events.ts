@@ -34,6 +34,8 @@ export interface KitEvents {
   storeError: [{ queue: string; error: StoreError }];
   /** A consumer gained or lost its subscription. */
   subscription: [{ queue: string; active: boolean }];
+  /** A consumer holds messages and has finished none for `stallMs`, or has recovered from that. */
+  stall: [{ queue: string; stalled: boolean; held: number }];
   /** Trouble that the kit is working around: a lost connection, a broker alarm, a copy that cannot be parked. */
   problem: [Error];
 }

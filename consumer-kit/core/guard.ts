@@ -37,10 +37,17 @@ export interface Job<Body = Unchecked> {
  * verdict once `next` has resolved took effect. A handler's error must be rethrown. Throw a `StoreError` for an outage.
  * `jobs` holds one job, unless the consumer takes batches.
  */
-export type GuardRun<Context, Body = Unchecked> = (
-  jobs: Job<Body>[],
-  next: (fresh: Job[], context: Context) => Promise<void>,
-) => Promise<void>;
+export interface GuardRun<Context, Body = Unchecked> {
+  (jobs: Job<Body>[], next: (fresh: Job[], context: Context) => Promise<void>): Promise<void>;
+  /** @internal Where the consumer counts starts, to find a message that kills the process. */
+  starts?: StartCounter;
+}
+
+export interface StartCounter {
+  /** Durably records one more start, and returns how many there are. */
+  count(key: string): Promise<number>;
+  forget(key: string): Promise<void>;
+}
 
 export interface Guard<Context = object, Body = Unchecked, Promised extends Assurance = Assurance> {
   readonly assurance: Promised;
@@ -50,6 +57,8 @@ export interface Guard<Context = object, Body = Unchecked, Promised extends Assu
   readonly single?: boolean;
   /** It commits after `next`, so no guard that records success may run inside it. */
   readonly transactional?: boolean;
+  /** @internal Messages of one row wait for each other, in delivery order. */
+  rowOf?(this: void, message: Message<Body>): { id: string; version: bigint | undefined };
   /** Called once for each consumer. */
   open(host: GuardHost): GuardRun<Context, Body> | Promise<GuardRun<Context, Body>>;
 }

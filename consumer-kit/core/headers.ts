@@ -14,6 +14,10 @@ export const HEADERS = {
   /** Where the message was first published. */
   exchange: "x-oncemq-exchange",
   routingKey: "x-oncemq-routing-key",
+  /** The key that the consumer's `key` function gave, or `sha256:` and its hash when it is over 255 bytes. */
+  key: "x-oncemq-key",
+  /** True on a copy that replaced a delivery which was close to its queue's delivery limit. */
+  redelivered: "x-oncemq-redelivered",
 } as const;
 
 /** These would make the broker drop a copy as a duplicate, or route it to further queues. */

@@ -29,16 +29,19 @@ export function chain(...guards: Guard[]): Guard {
     keyless: guards.every(({ keyless }) => keyless),
     single: guards.some(({ single }) => single),
     transactional: guards.at(-1)?.transactional,
+    rowOf: guards.at(-1)?.rowOf,
     async open(host) {
       const runs: GuardRun<object>[] = [];
       for (const [i, guard] of guards.entries()) {
         const backed = host.backed || strongest(guards.slice(i + 1)) === "exactly-once";
         runs.push(await guard.open({ ...host, backed }));
       }
-      return runs.reduceRight(
+      const run = runs.reduceRight(
         (inner, outer) => (jobs, next) =>
           outer(jobs, (passed, first) => inner(passed, (fresh, second) => next(fresh, { ...first, ...second }))),
       );
+      const starts = runs.findLast((each) => each.starts)?.starts;
+      return Object.assign((...args: Parameters<typeof run>) => run(...args), { starts });
     },
   };
 }

@@ -95,6 +95,13 @@ export function versioned<Body = Unchecked>(
     transactional: true,
     keyless: true,
     single: true,
+    rowOf(message) {
+      const version = readKey(message, options.version, "version");
+      return {
+        id: readKey(message, options.id, "row's id"),
+        version: /^\d+$/.test(version) ? BigInt(version) : undefined,
+      };
+    },
     async open(host) {
       const check = `SELECT ${idName}, ${versionName} FROM ${table} LIMIT 0`;
       const transactions = await Transactions.open(host, options, LAYER, check, "Check the names given to versioned()");

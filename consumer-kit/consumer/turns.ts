@@ -1,0 +1,46 @@
+// Handlers that block would otherwise run back to back, and the timers that renew leases and send heartbeats would
+// not run between them. The state is shared by all consumers, as the event loop is.
+
+/** No further handler starts in a turn of the event loop that has lasted this long. */
+const MAX_TURN_MS = 50;
+const MAX_STARTS = 1024;
+
+/**
+ * How many handlers may start in one turn. It begins at one and doubles while turns are short, because a handler that
+ * blocks after an `await` shows its cost only when the turn ends.
+ */
+let allowed = 1;
+let started = 0;
+let turnBegan = 0;
+const waiting: (() => void)[] = [];
+
+/** Calls `start` now, or in a later turn of the event loop. Calls keep their order. */
+export function inTurn<T>(start: () => Promise<T>): Promise<T> {
+  if (waiting.length === 0 && mayStart()) return start();
+  return new Promise((resolve) => waiting.push(() => resolve(start())));
+}
+
+function mayStart(): boolean {
+  const now = performance.now();
+  if (started === 0) {
+    turnBegan = now;
+    setImmediate(endTurn);
+  } else if (started >= allowed || now - turnBegan >= MAX_TURN_MS) return false;
+  started++;
+  return true;
+}
+
+function endTurn(): void {
+  if (performance.now() - turnBegan >= MAX_TURN_MS) {
+    allowed = 1;
+    // This immediate may have run before any timer. The next one runs after the timers that are due.
+    return void setImmediate(beginTurn);
+  }
+  if (started >= allowed) allowed = Math.min(2 * allowed, MAX_STARTS);
+  beginTurn();
+}
+
+function beginTurn(): void {
+  started = 0;
+  while (waiting.length > 0 && mayStart()) waiting.shift()?.();
+}
