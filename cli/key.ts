@@ -20,7 +20,7 @@ export function register(program: Command): void {
       .option("--consumer <name>", "the consumer's `name`, when it sets one (default: VHOST/QUEUE)")
       .option("--table <name>", "the inbox table", "oncemq_inbox");
 
-  add("show", "say whether a message with this key is skipped, and why")
+  add("show", "say whether a message with this key is skipped or parked, and why")
     .addOption(new Option("--format <format>", "how to print").choices(["text", "json"]).default("text"))
     .action(async (queue: string, parts: string[], options: Options & { format: "text" | "json" }) => {
       const { showKey } = await import("../operations/commands/key.ts");

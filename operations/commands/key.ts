@@ -8,6 +8,7 @@ import { readTls } from "../../consumer-kit/settings.ts";
 import { Clients } from "../../consumer-kit/stores/clients.ts";
 import { vhostOf } from "../../infra/change/change.ts";
 import { declaredObjects, type StackOutputs } from "../../infra/base/outputs.ts";
+import { findParked, parkedAdvice, parkedRows } from "../parked/by-key.ts";
 import { table } from "../support/terminal.ts";
 
 export interface KeyQuery {
@@ -25,10 +26,19 @@ interface Records {
   inbox?: { database: string; processedAt: string; expiresAt: string; payloadHash: string | null }[];
 }
 
-/** Leaves a claim alone, as its handler is running. */
+const OTHER_CAUSES =
+  "If a message with it had no effect, it may still be queued or waiting for a retry, the broker may have taken it " +
+  "for a duplicate, or its consumer has another name (--consumer).";
+
+/** Deletes a completed record only. A claim belongs to a running handler. */
 const FORGET_UNLESS_CLAIMED = `
 if string.sub(redis.call('GET', KEYS[1]) or '', 1, 2) ~= 'c:' then return 0 end
 return redis.call('DEL', KEYS[1])`;
+
+function joinKey(parts: string[]): string {
+  const checked = parts.map((part) => keyPart(part, "key"));
+  return checked.length === 1 ? checked.join() : JSON.stringify(checked);
+}
 
 /** One key's records in Redis and in the inbox. */
 export class KeyRecords {
@@ -44,8 +54,7 @@ export class KeyRecords {
     if (!objects.queues.some(({ name }) => name === queue)) {
       throw new Error(`The stack has no queue ${JSON.stringify(queue)}. "oncemq status" lists them.`);
     }
-    const checked = parts.map((part) => keyPart(part, "key"));
-    this.key = checked.length === 1 ? checked.join() : JSON.stringify(checked);
+    this.key = joinKey(parts);
     this.consumer = consumer ?? consumerName(vhostOf(objects), queue);
     this.#table = table;
     this.#env = outputs.servers.redis || outputs.servers.mysql ? outputs.environment : ambient;
@@ -54,7 +63,7 @@ export class KeyRecords {
         "This stack has no Redis and no MySQL. Set REDIS_URL, REDIS_SENTINELS or MYSQL_URL as for its consumers.",
       );
     }
-    // A store that is down fails the call that needs it, which says enough.
+    // Connection problems need no warning of their own, because the read that needs the store fails.
     const quiet = new Reporter(new EventEmitter().on("problem", () => undefined));
     this.#clients = new Clients({}, this.#env, readTls({}, this.#env), quiet);
   }
@@ -117,7 +126,7 @@ export class KeyRecords {
   }
 }
 
-/** A store that cannot be read must not pass for one with no record. */
+/** Names the store in the error, so that an outage is never reported as "no record". */
 const failAs =
   (store: string) =>
   (cause: Error & { code?: string }): never => {
@@ -131,15 +140,24 @@ async function withKey<T>(outputs: StackOutputs, query: KeyQuery, work: (key: Ke
 
 const isCompleted = ({ redis, inbox = [] }: Records): boolean => redis?.state === "completed" || inbox.length > 0;
 
-export function showKey(outputs: StackOutputs, query: KeyQuery, format: "text" | "json"): Promise<string> {
+export async function showKey(outputs: StackOutputs, query: KeyQuery, format: "text" | "json"): Promise<string> {
+  const parked = await findParked(outputs, query.queue, joinKey(query.parts));
   return withKey(outputs, query, async (key) => {
     const records = await key.read();
-    if (format === "text") return `${describe(key, records)}\n${verdict(records)}`;
-    return JSON.stringify({ consumer: key.consumer, key: key.key, skipped: isCompleted(records), ...records }, null, 2);
+    const result = { consumer: key.consumer, key: key.key, skipped: isCompleted(records), ...records, parked };
+    if (format === "json") return JSON.stringify(result, null, 2);
+    const advice = parkedAdvice(parked, query.queue);
+    const lines = [describe(key, records, parkedRows(parked)), verdict(records), advice];
+    if (!advice && !records.redis && !isCompleted(records)) lines.push(OTHER_CAUSES);
+    return lines.filter(Boolean).join("\n");
+  }).catch((error: Error) => {
+    // A parked message is worth showing even when a store cannot be read.
+    if (parked?.matches.length) error.message += `\n${table(parkedRows(parked))}`;
+    throw error;
   });
 }
 
-/** `confirm` throws to call it off. */
+/** `confirm` throws to cancel. */
 export function forgetKey(
   outputs: StackOutputs,
   query: KeyQuery,
@@ -157,7 +175,7 @@ export function forgetKey(
   });
 }
 
-function describe({ consumer, key }: KeyRecords, { redis, inbox }: Records): string {
+function describe({ consumer, key }: KeyRecords, { redis, inbox }: Records, moreRows: string[][] = []): string {
   const none = (records: unknown): string => (records === undefined ? "not in use" : "no record");
   const until = (ms: number): string => new Date(Date.now() + ms).toISOString().replace(/\.\d+/, "");
   const rows = inbox?.map(({ database, processedAt, expiresAt }) => [
@@ -167,6 +185,7 @@ function describe({ consumer, key }: KeyRecords, { redis, inbox }: Records): str
   return `Key ${JSON.stringify(key)} of consumer ${JSON.stringify(consumer)}\n${table([
     ["Redis", redis ? `${redis.state}, until ${until(redis.expiresInMs)}` : none(redis)],
     ...(rows?.length ? rows : [["Inbox", none(inbox)]]),
+    ...moreRows,
   ])}`;
 }
 
@@ -179,8 +198,5 @@ function verdict(records: Records): string {
       "inbox too, its row has expired or was lost, as when MySQL is restored from a backup."
     );
   }
-  return (
-    "No record stops this key. If a message with it had no effect, it may be parked, the broker may have taken it " +
-    "for a duplicate, or its consumer has another name (--consumer)."
-  );
+  return "No record stops this key.";
 }

@@ -6,7 +6,7 @@ import type { Found } from "./index.ts";
 const MAX_ERROR_COLUMNS = 80;
 
 /** Anyone who can publish chooses this text, so it must not steer the terminal. */
-function visible(text: string): string {
+export function visible(text: string): string {
   return text.replace(/[\p{Cc}\p{Bidi_Control}]/gu, (c) => `\\u${c.charCodeAt(0).toString(16).padStart(4, "0")}`);
 }
 

@@ -1,3 +1,4 @@
+import { createHash } from "node:crypto";
 import { afterAll, describe, it, type TestContext } from "vitest";
 import { chain, inbox, INBOX_TABLE_SQL, PermanentError, redisGuard } from "../../../consumer-kit/index.ts";
 import { runSql } from "../../../infra/targets/local/mysql.ts";
@@ -87,6 +88,53 @@ describe.concurrent("a key", () => {
     broken = false;
     await replay(stack.outputs, "payments", {});
     await test.expect.poll(() => stack.outcomes).toEqual(["parked", "processed"]);
+  });
+
+  it("shows the message that was parked with it, and that message's error", async (test) => {
+    const stack = await consumed(test, { key: (m: any) => ["order", m.body.id] }, () => {
+      throw new PermanentError("card declined\n\x1b[2Jby the bank");
+    });
+    for (const id of ["p1", "p12"]) await stack.deliver(id);
+    const entry = { id: "p1", reason: "permanent", attempts: 1, error: test.expect.stringContaining("card declined") };
+    test.expect((await stack.show("p1")).parked.matches).toMatchObject([{ ...entry, matchedBy: "messageId" }]);
+    const text = await showKey(stack.outputs, stack.query("p1"), "text");
+    test.expect(text).toMatch(/Parked +message "p1" at .*permanent.*\n +card declined\n +\\u001b\[2Jby the bank\n/);
+    test.expect(await showKey(stack.outputs, stack.query("p"), "text")).toMatch(/Parked +no message/);
+    test.expect(await stack.ready("payments.parked")).toBe(2);
+
+    const [closed] = await freePorts(1);
+    const withDown = (name: string, url: string) => {
+      const environment = { ...stack.outputs.environment, [name]: `${url}127.0.0.1:${closed}` };
+      return showKey({ ...stack.outputs, environment }, stack.query("p1"), "text");
+    };
+    test.expect(await withDown("AMQP_URLS", "amqp://")).toMatch(/Inbox +no record\n +Parked +unknown.*Cannot connect/);
+    await test.expect(withDown("MYSQL_URL", "mysql://a@")).rejects.toThrow(/Cannot read MySQL[^]*card declined/);
+  });
+
+  it("that is not the message id is found by its header, or else guessed from the content", async (test) => {
+    const stack = await consumed(test, {});
+    const long = "é".repeat(128);
+    const parked = {
+      header: ['{"n":1}', { "x-oncemq-key": '["acme","7"]' }],
+      digest: ["{}", { "x-oncemq-key": `sha256:${createHash("sha256").update(long).digest("hex")}` }],
+      "other key": ['{"tenant":"acme","order":7}', { "x-oncemq-key": "other" }],
+      body: ['{"tenant":"acme","order":7}', {}],
+      "body and header": ['{"order":7}', { tenant: "acme" }],
+      "longer id": ['{"tenant":"acme","order":77}', { "x-oncemq-attempts": 7 }],
+      escaped: ['{"name":"caf\\u00e9 (1)","id":9007199254740993}', {}],
+    } as const;
+    await stack.withChannel(async (channel) => {
+      for (const [messageId, [body, headers]] of Object.entries(parked).reverse()) {
+        channel.publish("payments.retry", "parked", Buffer.from(body), { messageId, headers });
+      }
+      await channel.waitForConfirms();
+    });
+    const found = async (...parts: string[]) =>
+      (await stack.show(...parts)).parked.matches.map(({ id, matchedBy }: any) => `${id}: ${matchedBy}`);
+    test.expect(await found("acme", "7")).toEqual(["header: key", "body and header: content", "body: content"]);
+    test.expect(await found(long)).toEqual(["digest: key"]);
+    test.expect(await found("café (1)", "9007199254740993")).toEqual(["escaped: content"]);
+    test.expect(await showKey(stack.outputs, stack.query("77"), "text")).toMatch(/Parked\? [^]*may be another message/);
   });
 
   it("that parked a conflict lets its replay through only once it is forgotten", async (test) => {
