@@ -11,7 +11,8 @@ export function register(program: Command): void {
     )
     .addOption(stackOption)
     .option("-y, --yes", "do not ask")
-    .action(async (options: { stack: string; yes?: boolean }) => {
+    .option("--verbose", "print all of Pulumi's output, with a line for each resource")
+    .action(async (options: { stack: string; yes?: boolean; verbose?: boolean }) => {
       const [{ exclusively }, { destroy }, { messagesAtStake }] = await Promise.all([
         import("../operations/stack/lock.ts"),
         import("../operations/stack/lifecycle.ts"),
@@ -20,6 +21,6 @@ export function register(program: Command): void {
       const stack = await openStack(options);
       console.log(await messagesAtStake(stack));
       if (!options.yes) await confirm(`Destroy stack "${stack.name}"?`);
-      await exclusively(stack, () => destroy(stack));
+      await exclusively(stack, () => destroy(stack, options));
     });
 }

@@ -1,4 +1,5 @@
 import type { Command } from "commander";
+import { withSpinner } from "../operations/support/terminal.ts";
 import { openStack, stackOption } from "./stack-option.ts";
 import { printVerification } from "./verify.ts";
 
@@ -13,7 +14,8 @@ export function register(program: Command): void {
     .option("--demo", "end with the payments demo (the default at a local stack's first up)")
     .option("--no-demo", "leave the demo out")
     .option("--refresh", "read the live objects first, and restore those that were deleted by hand")
-    .action(async (options: { stack: string; demo?: boolean; refresh?: boolean }) => {
+    .option("--verbose", "print all of Pulumi's output, with a line for each resource")
+    .action(async (options: { stack: string; demo?: boolean; refresh?: boolean; verbose?: boolean }) => {
       const [{ exclusively }, { localServers, up }, { addresses }] = await Promise.all([
         import("../operations/stack/lock.ts"),
         import("../operations/stack/lifecycle.ts"),
@@ -26,7 +28,7 @@ export function register(program: Command): void {
       await exclusively(stack, () => up(stack, options));
       const outputs = await stack.reach();
       await printVerification(outputs);
-      if (demo) console.log(await (await import("../operations/demo/index.ts")).demo(outputs));
+      if (demo) console.log(await withSpinner((await import("../operations/demo/index.ts")).demo(outputs)));
 
       const flag = stack.name === "local" ? "" : ` --stack ${stack.name}`;
       console.log(`\n${addresses(outputs)}\n`);

@@ -1,6 +1,6 @@
 import type { Command } from "commander";
 import type { StackOutputs } from "../infra/base/outputs.ts";
-import { progress, table } from "../operations/support/terminal.ts";
+import { progress, table, withSpinner } from "../operations/support/terminal.ts";
 import { openStack, stackOption } from "./stack-option.ts";
 
 export function register(program: Command): void {
@@ -16,7 +16,7 @@ export function register(program: Command): void {
 
 export async function printVerification(outputs: StackOutputs): Promise<void> {
   progress(`Verifying the stack: ${outputs.servers.description}`);
-  const verdicts = await (await import("../operations/verify/index.ts")).verify(outputs);
+  const verdicts = await withSpinner((await import("../operations/verify/index.ts")).verify(outputs));
   console.log(table(verdicts.map(({ check, passed, detail }) => [passed ? "ok" : "FAILED", check, detail])));
   const failed = verdicts.filter(({ passed }) => !passed);
   if (failed.length > 0) throw new Error(`Verification failed: ${failed.map(({ check }) => check).join(", ")}.`);

@@ -2,13 +2,14 @@ import { randomBytes } from "node:crypto";
 import { existsSync } from "node:fs";
 import { mkdir, readFile, writeFile } from "node:fs/promises";
 import { delimiter, join } from "node:path";
+import { createInterface } from "node:readline";
 import { execa } from "execa";
 import { parseDocument } from "yaml";
 import { embeddedEngine } from "../../infra/pulumi/embedded/index.ts";
 import { readOrEmpty } from "../../infra/supervisor/processes.ts";
 import { privatePath, projectRoot } from "../../infra/base/project.ts";
 import { targetOf } from "../../infra/base/settings.ts";
-import { progress } from "../support/terminal.ts";
+import { progress, withSpinner } from "../support/terminal.ts";
 
 /** A Pulumi CLI, and the environment that selects its backend. */
 export interface Engine {
@@ -28,7 +29,7 @@ export function stackTarget(stack: string): ReturnType<typeof targetOf> {
   return targetOf(stack, settings.getIn(["config", "oncemq:target"]));
 }
 
-/** A local stack runs on the embedded engine. Any other lives in the team's backend, under the stock CLI if there is one. */
+/** A local stack uses the embedded engine. Any other uses the team's backend, with the stock CLI if it is on PATH. */
 export async function engineFor(stack: string): Promise<Engine> {
   const target = stackTarget(stack);
   if (target === "local") return embedded(stack);
@@ -49,16 +50,16 @@ export async function embedded(stack: string): Promise<Engine> {
   }
   await mkdir(privatePath(), { recursive: true, mode: 0o700 });
   await writeFile(privatePath(".gitignore"), "*\n");
-  const { command, env } = await embeddedEngine(privatePath("pulumi"), progress);
+  const { command, env } = await withSpinner(embeddedEngine(privatePath("pulumi"), progress));
   return { command, env: { ...env, ...(local && (await privateBackend(stack))) } };
 }
 
-/** State in the project's own folder, under a generated passphrase. Variables meant for another stack are hidden. */
+/** Keeps the state in the project's folder, under a generated passphrase. It overrides the user's Pulumi variables. */
 async function privateBackend(stack: string): Promise<Engine["env"]> {
   const passphrase = privatePath("passphrase");
   if (!existsSync(passphrase)) {
     await mkdir(privatePath("state"), { recursive: true });
-    // A salt left from an earlier passphrase would be refused as a wrong one.
+    // With the salt of an earlier passphrase, Pulumi would reject the new passphrase.
     if (existsSync(settingsFile(stack))) {
       await writeFile(
         settingsFile(stack),
@@ -78,6 +79,8 @@ async function privateBackend(stack: string): Promise<Engine["env"]> {
 export interface RunOptions {
   /** Connect the engine to the terminal, instead of returning its output. */
   show?: boolean;
+  /** Called with each line of standard output as it arrives, unless `show` is set. */
+  onLine?: (line: string) => void;
   input?: string;
   env?: Engine["env"];
 }
@@ -86,20 +89,22 @@ export interface RunOptions {
 export async function runPulumi(
   engine: Engine,
   args: string[],
-  { show, input, env }: RunOptions = {},
+  { show, onLine, input, env }: RunOptions = {},
 ): Promise<string> {
   const child = execa(engine.command, args, {
     cwd: projectRoot(),
     env: { ...engine.env, ...env },
     ...(show ? { stdio: "inherit" } : { input: input ?? "" }),
-    // In a session of its own, it gets each signal once, from us. A second one would end it in mid-step.
+    // In its own session, Pulumi gets Ctrl-C only once, from this process. A second signal would end it in mid-step.
     detached: true,
     maxBuffer: Infinity,
     reject: false,
   });
+  if (onLine && child.stdout) createInterface({ input: child.stdout }).on("line", onLine);
   const signals = ["SIGINT", "SIGTERM", "SIGHUP"] as const;
   let interrupted = false;
   const interrupt = (): void => {
+    if (onLine && !interrupted) progress("Stopping once the running steps have finished");
     interrupted = true;
     child.kill("SIGINT");
   };

@@ -5,58 +5,70 @@ import { processesUnder, runningPid, terminate } from "../../infra/supervisor/pr
 import { stop } from "../../infra/supervisor/server.ts";
 import { packagePath } from "../../infra/base/package.ts";
 import { projectRoot, serversPath } from "../../infra/base/project.ts";
+import { progress, withSpinner } from "../support/terminal.ts";
+import { shortReport, StepLog, withoutSteps } from "./engine-output.ts";
 import type { Stack } from "./stack.ts";
-import { progress } from "../support/terminal.ts";
 
 const UNATTENDED = ["--yes", "--suppress-outputs", "--suppress-permalink=true"];
 
 /**
- * Brings the stack in line with the program. A preview always comes first, as only there can the policy pack block
- * anything. On a local stack it is quiet, and the update is left out when it would change nothing.
+ * Brings the stack in line with the program. A preview always comes first, because the policy pack can block a change
+ * only there. On a local stack, the update is skipped when the preview finds nothing to change.
  */
-export async function up(stack: Stack, { refresh = false } = {}): Promise<void> {
-  // A refresh comes before the program runs, and needs a broker to read from.
-  if (refresh && stack.target === "local" && localServers(stack.name).some(({ pid }) => !pid)) await up(stack);
+export async function up(stack: Stack, { refresh = false, verbose = false } = {}): Promise<void> {
+  // Pulumi refreshes before it runs the program, so stopped servers must be started first.
+  if (refresh && stack.target === "local" && localServers(stack.name).some(({ pid }) => !pid)) {
+    await up(stack, { verbose });
+  }
   await stack.pulumi(["stack", "select", "--create"]);
   const flags = refresh ? ["--refresh"] : [];
-  progress(`Previewing stack "${stack.name}" under the policy pack`);
   if (stack.target === "local") {
+    progress(`Previewing stack "${stack.name}" under the policy pack`);
     const plan = await preview(stack, { flags });
     if (/^Resources:\n +\d+ unchanged$/m.test(plan) && !refresh && !stack.unfinished) {
-      console.log(withoutSteps(plan).trim());
+      console.log(verbose ? withoutSteps(plan).trim() : shortReport(plan));
       return;
     }
     progress("Starting the servers and declaring the topology");
     flags.push("--skip-preview");
+  } else {
+    progress(`Previewing stack "${stack.name}" under the policy pack, and updating it`);
   }
-  await stack.pulumi(["up", ...UNATTENDED, ...policyPack(), ...flags], { show: true });
+  await apply(stack, ["up", ...policyPack(), ...flags], verbose);
 }
 
-/** A quiet preview under the policy pack. It throws with the findings when the update would be refused. */
+/** Runs a preview under the policy pack, and prints nothing. It throws with the findings when they block the update. */
 export function preview(
   stack: Stack,
   { flags = [], env }: { flags?: string[]; env?: Record<string, string> },
 ): Promise<string> {
-  return stack
-    .pulumi(["preview", "--suppress-outputs", "--color=never", ...policyPack(), ...flags], { env })
-    .catch((error: Error) => {
-      throw Object.assign(error, { message: withoutSteps(error.message) });
-    });
+  const args = ["preview", "--suppress-outputs", "--color=never", ...policyPack(), ...flags];
+  return withSpinner(stack.pulumi(args, { env })).catch(throwFindings);
+}
+
+/** Runs a command that changes resources. It prints a summary, or with `verbose` all that Pulumi prints. */
+async function apply(stack: Stack, args: string[], verbose: boolean): Promise<void> {
+  if (verbose) return void (await stack.pulumi([...args, ...UNATTENDED], { show: true }));
+  const steps = new StepLog();
+  const run = stack.pulumi([...args, ...UNATTENDED, "--color=never"], { onLine: (line) => steps.add(line) });
+  const output = await withSpinner(run, () => steps.status())
+    .finally(() => steps.changes() && console.log(steps.changes()))
+    .catch(throwFindings);
+  console.log(shortReport(output));
+}
+
+function throwFindings(error: Error): never {
+  throw Object.assign(error, { message: withoutSteps(error.message) });
 }
 
 function policyPack(): string[] {
   return ["--policy-pack", relative(projectRoot(), packagePath("policies"))];
 }
 
-/** The engine's output from its findings on, without the line for each resource before them. */
-function withoutSteps(output: string): string {
-  return output.slice(Math.max(0, output.search(/^(Policies|Diagnostics|Resources):/m)));
-}
-
-export async function destroy(stack: Stack): Promise<void> {
+export async function destroy(stack: Stack, { verbose = false } = {}): Promise<void> {
   await stack.pulumi(["stack", "select", "--create"]);
   progress(`Destroying stack "${stack.name}"`);
-  await stack.pulumi(["destroy", ...UNATTENDED, "--skip-preview"], { show: true });
+  await apply(stack, ["destroy", "--skip-preview"], verbose);
   // An interrupted `up` may have started servers that never reached the state.
   if (stack.target === "local") await removeServers(serversPath(stack.name));
 }
@@ -64,7 +76,7 @@ export async function destroy(stack: Stack): Promise<void> {
 /** Stops a local stack's servers cleanly, and keeps their data. */
 export async function down(stack: string): Promise<void> {
   const servers = localServers(stack).filter(({ pid }) => pid !== undefined);
-  // Sentinels go first, so that stopping the primary is no failover.
+  // The Sentinels stop first, so that stopping the primary does not start a failover.
   const sentinels = servers.filter(({ name }) => name.startsWith("sentinel"));
   for (const batch of [sentinels, servers.filter((server) => !sentinels.includes(server))]) {
     if (batch.length > 0) progress(`Stopping ${batch.map(({ name }) => name).join(", ")}`);

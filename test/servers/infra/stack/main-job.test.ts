@@ -35,6 +35,12 @@ describe("the main job, with the default settings and the example topology", () 
     expect(output).toContain("npx oncemq down");
   });
 
+  it("prints at most 60 plain lines, with the phases and what changed", () => {
+    expect(output.split("\n").length).toBeLessThanOrEqual(60);
+    expect(output).toMatch(/==> Previewing[^]*==> Starting[^]*created +.*\b15 Queue\b[^]*==> Verifying/);
+    expect(output).not.toMatch(/\r|\p{Cc}\[/u);
+  });
+
   it("charges each of the demo's payments once, through duplicates and a killed consumer", () => {
     const count = (label: string) => Number(new RegExp(`^ *${label} +(\\d+)`, "m").exec(output)?.[1]);
     expect(
@@ -179,7 +185,7 @@ describe("the main job, with the default settings and the example topology", () 
     await observe.storeData(admin, "payments");
     await terminate(() => observe.processesOf(shop), "SIGKILL");
     expect(await shop.oncemq(["status"])).toMatchObject({ exitCode: 1, all: expect.stringContaining("stack is down") });
-    await shop.ok("up");
+    expect((await shop.ok("up", "--verbose")).all).toMatch(/oncemq:Servers rabbitmq updated/);
     expect(await observe.storedData(admin, "payments")).toEqual(observe.ALL_KEPT);
   }, 400_000);
 
