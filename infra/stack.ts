@@ -4,7 +4,7 @@ import { z } from "zod";
 import { topologyInput } from "../policies/input.ts";
 import type { Rule } from "../policies/rule.ts";
 import { settingsSchema } from "../policies/settings.ts";
-import { compile } from "../topology/compile.ts";
+import { compileFor } from "../topology/compile.ts";
 import { appUser } from "../topology/names.ts";
 import { parseOrExplain } from "../topology/problems.ts";
 import type { Topology } from "../topology/schema.ts";
@@ -55,17 +55,18 @@ async function deploy(topology: Topology, customRules: Rule[] | undefined): Prom
   const plugin = plan.broker.plugin === "none" ? undefined : plan.broker.plugin;
   const { vhost } = topology;
 
+  let declared: BrokerTopology | undefined;
   const environmentOf: Context["environmentOf"] = (input, app) => {
     const servers = pulumi.output(input);
-    const told = manifest(topology, plugin, app);
+    const appManifest = pulumi.output(declared?.policies).apply((live) => manifest(topology, plugin, app, live));
     if (app === undefined) {
-      return servers.apply(({ rabbitmq, redis, mysql }): Environment => ({
+      return pulumi.all([servers, appManifest]).apply(([{ rabbitmq, redis, mysql }, told]): Environment => ({
         ...environment({ rabbitmq: { ...rabbitmq, vhost }, redis, mysql, manifest: told }),
         RABBITMQ_MANAGEMENT_URL: rabbitmq.managementUrl,
       }));
     }
-    const own = pulumi.all([servers, passwords(`rabbitmq.${app}`), passwords(`mysql.${app}`)]);
-    return own.apply(([{ rabbitmq, redis, mysql }, rabbitmqPassword, mysqlPassword]) =>
+    const own = pulumi.all([servers, appManifest, passwords(`rabbitmq.${app}`), passwords(`mysql.${app}`)]);
+    return own.apply(([{ rabbitmq, redis, mysql }, told, rabbitmqPassword, mysqlPassword]) =>
       environment({
         rabbitmq: { ...rabbitmq, vhost, login: { user: appUser(vhost, app), password: rabbitmqPassword } },
         redis,
@@ -75,7 +76,6 @@ async function deploy(topology: Topology, customRules: Rule[] | undefined): Prom
     );
   };
 
-  let declared: BrokerTopology | undefined;
   const declare: Context["declare"] = (connection, { keepVhost, ...opts } = {}) =>
     (declared = new BrokerTopology(
       "topology",
@@ -96,7 +96,7 @@ async function deploy(topology: Topology, customRules: Rule[] | undefined): Prom
     apps: pulumi.secret(Object.fromEntries(apps.map((app) => [app, environmentOf(servers, app)]))),
     servers: pulumi.secret(servers),
     // Outputs are stored together, so a refused update leaves all of them as they were.
-    objects: pulumi.output(declared?.applied).apply(() => JSON.stringify(compile(topology))),
+    objects: pulumi.output(declared?.applied).apply(() => JSON.stringify(compileFor(topology, plan.broker.version))),
     plugin: plan.broker.plugin,
   };
   // A preview counts only changed resources. This one changes when nothing but an output does.

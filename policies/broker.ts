@@ -7,13 +7,14 @@ import {
   PREDECLARED_EXCHANGES,
   type Queue,
 } from "../topology/broker-objects.ts";
+import { HIGH_DELIVERY_LIMIT } from "../topology/compile.ts";
 import { parkedQueue, retryExchange } from "../topology/names.ts";
 import { cached, groupBy, scoped } from "./collections.ts";
 import type { BrokerDescription, CheckInput } from "./input.ts";
-import { PolicyIndex, unsupportedKeys } from "./policy-index.ts";
+import { APPLY_TO, PolicyIndex, unsupportedKeys } from "./policy-index.ts";
 import { UnknownValue } from "./unknown.ts";
 
-/** Where an argument and a policy both give one of these, the lower wins. A negative delivery limit means none. */
+/** Where an argument and a policy both give one of these, the lower wins. */
 const LIMITS = ["expires", "message-ttl", "max-length", "max-length-bytes", "delivery-limit", "consumer-timeout"];
 
 /** What a rule can ask about the objects around the one that it judges. No answer scans all of them. */
@@ -30,8 +31,17 @@ export class Broker {
   readonly #matching = new Map<Queue | Exchange, Policy[]>();
   readonly #applied = new Map<Queue | Exchange, (Policy | undefined)[]>();
   readonly #derived = new Map<unknown, unknown>();
+  readonly #cautious: boolean;
 
-  constructor(readonly input: CheckInput) {
+  /**
+   * With `cautious`, `setting` also counts the limits of policies that only may apply: those that tie for priority,
+   * and those whose pattern needs PCRE. The rules report such policies instead.
+   */
+  constructor(
+    readonly input: CheckInput,
+    { cautious = false } = {},
+  ) {
+    this.#cautious = cautious;
     const { vhosts = [], exchanges = [], queues = [], bindings = [], policies = [], permissions = [] } = input.objects;
     this.objects = { vhosts, exchanges, queues, bindings, policies, permissions };
     this.description = input.broker ?? {};
@@ -103,15 +113,37 @@ export class Broker {
     if (own !== undefined && !isLimit && !policyWins) return own;
 
     const [policy, operator] = this.#inForce(queue).map((each) => each?.definition[key]);
-    if (!isLimit) return operator ?? policy ?? own;
-    const limits = [own, policy, operator].filter((value) => typeof value === "number");
-    const positive = limits.filter((limit) => limit >= 0);
-    return positive.length > 0 ? Math.min(...positive) : (own ?? policy ?? operator);
+    const possible = this.#cautious ? this.#possiblyInForce(queue).map((each) => each.definition[key]) : [];
+    if (!isLimit) return possible.includes("drop-head") ? "drop-head" : (operator ?? policy ?? own);
+    const numbers = [own, policy, operator, ...possible].filter((value) => typeof value === "number");
+    // From RabbitMQ 4 on, a negative delivery limit means none, and any real limit wins over it.
+    const limits = numbers.filter((limit) => limit >= 0 || this.isAtLeast(4) === false);
+    return limits.length > 0 ? Math.min(...limits) : (own ?? policy ?? operator);
   }
 
   /** The length or size limit in force on a queue, named as in a policy. Undefined when the queue is unbounded. */
   lengthLimit(queue: Queue): string | undefined {
     return ["max-length", "max-length-bytes"].find((key) => this.setting(queue, key) !== undefined);
+  }
+
+  /** Whether the queue has a limit at which it drops its oldest messages, instead of refusing new ones. */
+  dropsOldest(queue: Queue): boolean {
+    if (!this.lengthLimit(queue)) return false;
+    const overflow = this.setting(queue, "overflow");
+    return overflow !== "reject-publish" && !(overflow === "reject-publish-dlx" && this.queueType(queue) === "classic");
+  }
+
+  /** How often a message may return to the queue before the queue gives it up. Infinity when there is no limit. */
+  deliveryLimit(queue: Queue): number {
+    if (this.queueType(queue) !== "quorum") return Infinity;
+    const isOld = this.isAtLeast(4) === false;
+    const limit = this.setting(queue, "delivery-limit") ?? (isOld ? undefined : 20);
+    return typeof limit !== "number" || (limit < 0 && !isOld) ? Infinity : Math.max(limit, 0);
+  }
+
+  /** Whether the delivery limit is low enough for messages to reach it. */
+  limitsDeliveries(queue: Queue): boolean {
+    return this.deliveryLimit(queue) < HIGH_DELIVERY_LIMIT;
   }
 
   alternateExchange(exchange: Exchange): string | undefined {
@@ -155,6 +187,19 @@ export class Broker {
 
   #target(object: Queue | Exchange): string {
     return "type" in object ? "exchange" : this.queueType(object);
+  }
+
+  #possiblyInForce(queue: Queue): Policy[] {
+    const type = this.queueType(queue);
+    return [this.#policies, this.#operatorPolicies].flatMap((index, i) => {
+      const priority = this.#inForce(queue)[i]?.priority ?? -Infinity;
+      const unreadable = index.unreadable.filter(
+        (each) => each.vhost === queue.vhost && APPLY_TO.get(each["apply-to"])?.includes(type),
+      );
+      return [...index.matching(queue.vhost, queue.name, type), ...unreadable].filter(
+        (each) => each.priority >= priority && unsupportedKeys(each, type).length === 0,
+      );
+    });
   }
 
   #inForce(object: Queue | Exchange): (Policy | undefined)[] {

@@ -1,6 +1,6 @@
 import { z } from "zod";
 import type { BrokerObjects, Policy } from "../topology/broker-objects.ts";
-import { compile } from "../topology/compile.ts";
+import { compileFor } from "../topology/compile.ts";
 import { dedupeExchange } from "../topology/names.ts";
 import type { Topology } from "../topology/schema.ts";
 import type { Subject } from "./finding.ts";
@@ -49,5 +49,5 @@ export function topologyInput(topology: Topology, broker?: BrokerDescription, st
     const exchange = dedupeExchange(name, dedupe.window, dedupe.maxKeys);
     return [{ vhost: topology.vhost, exchange, perSecond: dedupe.ratePerSecond }];
   });
-  return { objects: compile(topology), broker, stack, rates, declaring: true };
+  return { objects: compileFor(topology, broker?.version), broker, stack, rates, declaring: true };
 }

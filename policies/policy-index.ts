@@ -57,11 +57,16 @@ export function compilePattern(pattern: string): RegExp | undefined {
 export class PolicyIndex {
   readonly #byPrefix = new Map<string, { policy: Policy; expression: RegExp }[]>();
   readonly #prefixLengths = new Set<number>();
+  /** The policies whose pattern JavaScript cannot evaluate. `matching` never returns them. */
+  readonly unreadable: Policy[] = [];
 
   constructor(policies: Policy[]) {
     for (const policy of policies) {
       const expression = compilePattern(policy.pattern);
-      if (!expression) continue;
+      if (!expression) {
+        this.unreadable.push(policy);
+        continue;
+      }
       const prefix = literalPrefix(policy.pattern);
       this.#prefixLengths.add(prefix.length);
       cached(this.#byPrefix, scoped(policy.vhost, prefix), () => []).push({ policy, expression });

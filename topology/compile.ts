@@ -19,28 +19,36 @@ interface Part {
   bindings: Omit<Binding, "vhost">[];
 }
 
-/** A quorum queue drops a message on its 21st return unless the limit is lifted. */
-const KEEPS_FOR_EVER = { "x-queue-type": "quorum", "x-delivery-limit": -1 };
 /** Other dead-lettering is unconfirmed, and loses the message when its target is down. */
 const CONFIRMED_DEAD_LETTERS = { "x-dead-letter-strategy": "at-least-once", "x-overflow": "reject-publish" };
 
 /**
- * Every consumer restart returns an ordered queue's prefetched messages, so the default limit of 20 is too low. With
- * no limit at all, a quorum queue puts returned messages last, which reorders them.
+ * A delivery limit that no message reaches in practice. It stands in for -1, "no limit", where that would do harm:
+ * RabbitMQ 3 takes -1 for a limit that the first return exceeds, and RabbitMQ 4 then puts returned messages last.
  */
-const ORDERED_DELIVERY_LIMIT = 1_000_000;
+export const HIGH_DELIVERY_LIMIT = 1_000_000;
 
-/** Everything that a topology puts on the broker. */
+/** Everything that a topology puts on a broker of RabbitMQ 4 or later. */
 export function compile(topology: Topology): BrokerObjects {
+  return compileFor(topology, undefined);
+}
+
+/** Everything that a topology puts on a broker of this version. An unknown version counts as 4 or later. */
+export function compileFor(topology: Topology, version: string | undefined): BrokerObjects {
+  // By default, a quorum queue drops a message on its 21st return.
+  const unlimited = {
+    "x-queue-type": "quorum",
+    "x-delivery-limit": /^3\b/.test(version ?? "") ? HIGH_DELIVERY_LIMIT : -1,
+  };
   const { vhost } = topology;
   const parts = [
     ...Object.entries(topology.exchanges).map(([name, settings]) => compileExchange(topology, name, settings)),
-    ...Object.entries(topology.queues).map(([name, settings]) => compileQueue(topology, name, settings)),
+    ...Object.entries(topology.queues).map(([name, settings]) => compileQueue(topology, name, settings, unlimited)),
   ];
   if (Object.values(topology.exchanges).some(({ unroutable }) => unroutable === "keep")) {
     parts.push({
       exchanges: [exchange(names.UNROUTABLE, "fanout")],
-      queues: [queue(names.UNROUTABLE, KEEPS_FOR_EVER)],
+      queues: [queue(names.UNROUTABLE, unlimited)],
       bindings: [binding(names.UNROUTABLE, "queue", names.UNROUTABLE)],
     });
   }
@@ -117,7 +125,7 @@ function compileExchange(topology: Topology, name: string, settings: ExchangeSet
 }
 
 /** Each queue has its own exchange for retrying and parking, because the default exchange would reach every queue. */
-function compileQueue(topology: Topology, name: string, settings: QueueSettings): Part {
+function compileQueue(topology: Topology, name: string, settings: QueueSettings, unlimited: Arguments): Part {
   if (settings.plain) return compilePlainQueue(topology, name, settings);
   const retry = names.retryExchange(name);
   const delays = [...new Set(settings.retry)];
@@ -136,19 +144,20 @@ function compileQueue(topology: Topology, name: string, settings: QueueSettings)
         ...((!settings.dedupe || settings.keepRejects) && deadLetterTo(names.PARKED_KEY)),
         ...(settings.type === "quorum" && CONFIRMED_DEAD_LETTERS),
         ...(settings.ordered && { [SINGLE_ACTIVE_CONSUMER]: true }),
-        ...(settings.ordered && settings.type === "quorum" && { "x-delivery-limit": ORDERED_DELIVERY_LIMIT }),
+        // Every consumer restart returns the prefetched messages, so the default of 20 is too low here.
+        ...(settings.ordered && settings.type === "quorum" && { "x-delivery-limit": HIGH_DELIVERY_LIMIT }),
         ...(settings.maxLength && { "x-max-length": settings.maxLength, "x-overflow": "reject-publish" }),
         ...settings.arguments,
       }),
       ...delays.map((delayMs) =>
         queue(names.delayQueue(name, delayMs), {
-          ...KEEPS_FOR_EVER,
+          ...unlimited,
           "x-message-ttl": delayMs,
           ...deadLetterTo(names.READY_KEY),
           ...CONFIRMED_DEAD_LETTERS,
         }),
       ),
-      queue(names.parkedQueue(name), KEEPS_FOR_EVER),
+      queue(names.parkedQueue(name), unlimited),
     ],
     bindings: [
       ...declaredBindings(topology, settings.bind, "queue", name),

@@ -1,14 +1,24 @@
 import type { ExchangeInfo, Manifest, QueueInfo, RetryRoutes } from "../../consumer-kit/core/manifest.ts";
 import { Broker } from "../../policies/broker.ts";
-import { DEDUPLICATION, type Queue, SINGLE_ACTIVE_CONSUMER } from "../../topology/broker-objects.ts";
+import { DEDUPLICATION, type Policy, type Queue, SINGLE_ACTIVE_CONSUMER } from "../../topology/broker-objects.ts";
 import { compile } from "../../topology/compile.ts";
 import * as names from "../../topology/names.ts";
 import type { Topology } from "../../topology/schema.ts";
 
-/** What the kit is told about a topology: one app's part of it or, without `app`, all of it. */
-export function manifest(topology: Topology, plugin: Manifest["plugin"], app?: string): Manifest {
+/** Every policy of a vhost, whoever made it. */
+export interface LivePolicies {
+  policies: Policy[];
+  operatorPolicies: Policy[];
+}
+
+/**
+ * What the kit is told about a topology: one app's part of it or, without `app`, all of it. Without `live`, only the
+ * topology's own policies count towards a queue's limits.
+ */
+export function manifest(topology: Topology, plugin: Manifest["plugin"], app?: string, live?: LivePolicies): Manifest {
   const objects = compile(topology);
-  const broker = new Broker({ objects });
+  const { policies = objects.policies, operatorPolicies } = live ?? {};
+  const broker = new Broker({ objects: { policies }, operatorPolicies }, { cautious: true });
   const { publishes, consumes, outbox } = (app === undefined ? undefined : topology.apps[app]) ?? {
     publishes: Object.keys(topology.exchanges),
     consumes: Object.keys(topology.queues),

@@ -1,3 +1,4 @@
+import type { Manifest } from "../../consumer-kit/core/manifest.ts";
 import type { BrokerDescription } from "../../policies/input.ts";
 import type { BrokerObjects } from "../../topology/broker-objects.ts";
 import type { Environment } from "./environment.ts";
@@ -19,4 +20,9 @@ export interface StackOutputs {
 
 export function declaredObjects({ objects }: StackOutputs): BrokerObjects {
   return JSON.parse(objects) as BrokerObjects;
+}
+
+/** The administrator's manifest. What it says about a queue is what the apps were told. */
+export function storedManifest({ environment }: StackOutputs): Manifest {
+  return JSON.parse(Buffer.from(environment.ONCEMQ_TOPOLOGY ?? "", "base64url").toString()) as Manifest;
 }

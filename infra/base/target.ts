@@ -22,7 +22,7 @@ export interface Context {
     connection: BrokerConnection,
     opts?: pulumi.ComponentResourceOptions & { keepVhost?: boolean },
   ) => pulumi.Resource;
-  /** The environment of one app, or the administrator's, on these servers. */
+  /** The environment of one app, or the administrator's, on these servers. Call `declare` first. */
   environmentOf: (servers: pulumi.Input<Servers>, app?: string) => pulumi.Output<Record<string, string>>;
 }
 

@@ -2,7 +2,7 @@ import type { BrokerObjects, Exchange, Queue } from "../../topology/broker-objec
 import { READY_KEY } from "../../topology/names.ts";
 import { differences, exchangeSettings, queueSettings } from "./drift.ts";
 
-export type Deployed = Pick<BrokerObjects, "vhosts" | "exchanges" | "queues" | "bindings">;
+export type Deployed = Omit<BrokerObjects, "permissions">;
 
 /** An update of one topology. */
 export interface Change {

@@ -1,4 +1,5 @@
 import * as pulumi from "@pulumi/pulumi";
+import { policyValue } from "../../policies/pack/resources.ts";
 import type { Arguments, Binding } from "../../topology/broker-objects.ts";
 import { hasUnknown } from "../pulumi/converge.ts";
 import { retry } from "../base/wait.ts";
@@ -9,7 +10,7 @@ interface WithArguments {
   argumentsJson?: string | null;
 }
 
-/** The outputs of a queue, an exchange, a binding or a vhost. Each has some of these. */
+/** The outputs of a queue, an exchange, a binding, a policy or a vhost. Each has some of these. */
 interface Recorded extends WithArguments {
   name: string;
   vhost: string;
@@ -18,6 +19,7 @@ interface Recorded extends WithArguments {
   destination: string;
   destinationType: Binding["destination_type"];
   routingKey?: string | null;
+  policy: { pattern: string; applyTo: string; priority: number; definition: Arguments };
 }
 
 const CHILD = /oncemq:index:Topology\$rabbitmq:index\/\w+:(\w+)::(.*)$/s;
@@ -70,6 +72,14 @@ function objectsOf(resources: Resources, component: string): Deployed {
       destination_type: each.destinationType,
       routing_key: each.routingKey ?? "",
       arguments: argumentsOf(each),
+    })),
+    policies: ofType("Policy").map(({ vhost, name, policy: { pattern, applyTo, priority, definition } }) => ({
+      vhost,
+      name,
+      pattern,
+      "apply-to": applyTo,
+      priority,
+      definition: Object.fromEntries(Object.entries(definition).map(([key, text]) => [key, policyValue(text)])),
     })),
   };
 }

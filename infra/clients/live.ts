@@ -1,4 +1,7 @@
-import type { Binding, BrokerObjects, Exchange, Queue } from "../../topology/broker-objects.ts";
+import { Broker } from "../../policies/broker.ts";
+import type { Binding, BrokerObjects, Exchange, Policy, Queue } from "../../topology/broker-objects.ts";
+import type { LivePolicies } from "../base/manifest.ts";
+import { brokerVersion } from "./cluster.ts";
 import { api, type Management } from "./management.ts";
 
 /** The start of the name of everything that verify, the demo and the drill make and remove again. */
@@ -18,7 +21,36 @@ export async function liveObjects(management: Management, vhost: string): Promis
   const own = (name: string): boolean => name !== "" && !name.startsWith("amq.") && !name.startsWith(SCRATCH);
   return {
     exchanges: exchanges.filter(({ name }) => own(name)),
-    queues: queues.filter(({ name }) => own(name)),
+    queues: queues.filter(({ name }) => own(name)).map(toQueue),
     bindings: bindings.filter(({ source, destination }) => source !== "" && own(destination)),
   };
+}
+
+/** Leaves out the API's other fields. Its `type` would make a queue look like an exchange. */
+function toQueue({ vhost, name, durable, auto_delete, arguments: args }: Queue): Queue {
+  return { vhost, name, durable, auto_delete, arguments: args };
+}
+
+export async function findQueue(management: Management, vhost: string, name: string): Promise<Queue | undefined> {
+  const queue = await management.find<Queue>(`${api`queues/${vhost}/${name}`}?disable_stats=true`);
+  return queue && toQueue(queue);
+}
+
+export async function livePolicies(management: Management, vhost: string): Promise<LivePolicies> {
+  const [policies = [], operatorPolicies = []] = await Promise.all(
+    ["policies", "operator-policies"].map((collection) => management.find<Policy[]>(api`${collection}/${vhost}`)),
+  );
+  return { policies, operatorPolicies };
+}
+
+/**
+ * Tells which settings the vhost's live policies put on a queue. The queue's own `effective_policy_definition` cannot
+ * be trusted for that: many versions leave it out when statistics are off, which would read as no limit.
+ */
+export async function liveSettings(management: Management, vhost: string): Promise<Broker> {
+  const [{ policies, operatorPolicies }, version] = await Promise.all([
+    livePolicies(management, vhost),
+    brokerVersion(management),
+  ]);
+  return new Broker({ objects: { policies }, operatorPolicies, broker: { version } }, { cautious: true });
 }

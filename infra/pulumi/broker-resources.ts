@@ -12,13 +12,13 @@ interface Declaration {
 /**
  * Registers one resource for each broker object. Each is named after its identity on the broker and deleted before it
  * is replaced: otherwise Pulumi "creates" what is already there, and then deletes it as the old one.
- * Gives the bindings, which come after everything that they join.
+ * Returns the queues and the bindings. A binding comes after everything that it joins.
  */
 export function createObjects(
   prefix: string,
   { objects, users, keepVhost }: Declaration,
   shared: pulumi.CustomResourceOptions,
-): rabbitmq.Binding[] {
+): pulumi.CustomResource[] {
   const opts = { ...shared, deleteBeforeReplace: true };
   // These names are stored in users' state. ":" is escaped because "::" separates the parts of a URN.
   const id = (...parts: string[]): string =>
@@ -41,12 +41,13 @@ export function createObjects(
     remember(exchange.name, "exchange", vhost, name);
   }
 
-  for (const { vhost, name, durable, auto_delete: autoDelete, arguments: args } of objects.queues) {
+  const queues = objects.queues.map(({ vhost, name, durable, auto_delete: autoDelete, arguments: args }) => {
     // A plain queue may state no type. RabbitMQ would add one, and the provider would then replace the queue.
     const settings = { durable, autoDelete, argumentsJson: toJson({ "x-queue-type": "classic", ...args }) };
     const queue = new rabbitmq.Queue(id(vhost, name), { vhost: refer("vhost", vhost), name, settings }, opts);
     remember(queue.name, "queue", vhost, name);
-  }
+    return queue;
+  });
 
   for (const { vhost, name, pattern, priority, "apply-to": applyTo, definition } of objects.policies) {
     const texts = Object.fromEntries(Object.entries(definition).map(([key, value]) => [key, String(value)]));
@@ -85,7 +86,7 @@ export function createObjects(
       own,
     );
   }
-  return bindings;
+  return [...queues, ...bindings];
 }
 
 /** Keeps the values' types, which the provider's `arguments` would turn into strings. The keys' order does not show. */

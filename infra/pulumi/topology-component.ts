@@ -3,11 +3,13 @@ import * as pulumi from "@pulumi/pulumi";
 import * as rabbitmq from "@pulumi/rabbitmq";
 import { type BrokerDescription, topologyInput } from "../../policies/input.ts";
 import type { Settings } from "../../policies/settings.ts";
-import { compile } from "../../topology/compile.ts";
+import { compileFor } from "../../topology/compile.ts";
 import { appUser } from "../../topology/names.ts";
 import type { Topology } from "../../topology/schema.ts";
 import { createObjects } from "./broker-resources.ts";
 import { stateReader } from "../change/deployed.ts";
+import type { LivePolicies } from "../base/manifest.ts";
+import { policiesAfter } from "../change/limits.ts";
 import { MIGRATION_PREVIEW } from "../change/markers.ts";
 import { retire } from "../change/retire.ts";
 import { enforce, failForUser } from "./enforce.ts";
@@ -45,6 +47,8 @@ export interface BrokerTopologyArgs {
 export class BrokerTopology extends pulumi.ComponentResource {
   /** Resolves once every binding is in place, and what leaves the topology is safe to delete. */
   readonly applied: pulumi.Output<void>;
+  /** The policies and operator policies that the vhost has after this update, other people's included. */
+  readonly policies: pulumi.Output<LivePolicies>;
 
   constructor(name: string, args: BrokerTopologyArgs, opts: pulumi.ComponentResourceOptions = {}) {
     const { topology, connection, broker = {}, rules: { custom, ...rules } = {} } = args;
@@ -57,11 +61,14 @@ export class BrokerTopology extends pulumi.ComponentResource {
     // The policy pack reads these inputs, as it cannot read the stack's settings.
     super("oncemq:index:Topology", name, { broker, rules }, opts);
 
-    const objects = compile(topology);
+    const objects = compileFor(topology, broker.version);
     const { endpoint, username, cacertFile } = connection;
     const password = pulumi.secret(connection.password);
     const ca = cacertFile === undefined ? undefined : readFileSync(cacertFile, "utf8");
     const preview = pulumi.runtime.isDryRun();
+    // A preview that cannot reach the broker yet goes by the topology's own policies.
+    let readPolicies = (): Promise<LivePolicies> =>
+      Promise.resolve({ policies: objects.policies, operatorPolicies: [] });
     const checked = pulumi
       .all([endpoint, username, password, stateReader(name, this), connection.ready])
       .apply(async ([url, user, password, readState]) => {
@@ -74,6 +81,7 @@ export class BrokerTopology extends pulumi.ComponentResource {
           keepVhost: args.keepVhost,
           beforeMigration: preview && process.env[MIGRATION_PREVIEW] === "true",
         }).catch(failForUser);
+        readPolicies = () => policiesAfter(management, change).catch(failForUser);
         return () => retire(management, change).catch(failForUser);
       });
     // Every object needs the provider, so none is registered until the broker has passed its checks.
@@ -83,16 +91,18 @@ export class BrokerTopology extends pulumi.ComponentResource {
       { parent: this, dependsOn: checked.apply(() => []) },
     );
 
-    const bindings = createObjects(
+    const resources = createObjects(
       name,
       { objects, users, keepVhost: args.keepVhost },
       { parent: this, provider, deletedWith: opts.deletedWith },
     );
     // Pulumi deletes what has left the program only after the program has ended without an error.
-    const bound = pulumi.all(bindings.map(({ id }) => id));
+    const created = pulumi.all(resources.map(({ id }) => id));
     this.applied = preview
       ? pulumi.output(undefined)
-      : pulumi.unsecret(pulumi.all([checked, bound]).apply(([retireLeaving]) => retireLeaving()));
+      : pulumi.unsecret(pulumi.all([checked, created]).apply(([retireLeaving]) => retireLeaving()));
+    // They are read last, because the broker may give a new vhost default operator policies.
+    this.policies = pulumi.all([provider.urn, this.applied]).apply(() => readPolicies());
     this.registerOutputs();
   }
 }

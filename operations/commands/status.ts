@@ -1,9 +1,10 @@
 import { vhostOf } from "../../infra/change/change.ts";
+import { unknownLimits } from "../../infra/change/limits.ts";
 import { migrationsUnderWay } from "../../infra/change/markers.ts";
 import { drift } from "../../infra/change/drift.ts";
 import type { Address } from "../../infra/base/environment.ts";
 import { liveObjects } from "../../infra/clients/live.ts";
-import { declaredObjects, type StackOutputs } from "../../infra/base/outputs.ts";
+import { declaredObjects, type StackOutputs, storedManifest } from "../../infra/base/outputs.ts";
 import { primaryOf } from "../../infra/clients/redis-group.ts";
 import { delayQueue, parkedQueue } from "../../topology/names.ts";
 import { managementOf } from "../support/clients.ts";
@@ -85,15 +86,17 @@ async function queueTable(outputs: StackOutputs): Promise<Section> {
 
 async function driftList(stack: string, outputs: StackOutputs): Promise<Section> {
   const objects = declaredObjects(outputs);
-  const live = await liveObjects(managementOf(outputs.environment), vhostOf(objects));
+  const management = managementOf(outputs.environment);
+  const live = await liveObjects(management, vhostOf(objects));
+  const limits = await unknownLimits(management, objects, storedManifest(outputs), live.queues);
   const migrations = migrationsUnderWay(
     stack,
     objects.queues.map(({ name }) => name),
     live.queues,
   );
-  const lines = [...migrations, ...drift(objects, live).map(({ message }) => message)];
+  const lines = [...migrations, ...limits, ...drift(objects, live).map(({ message }) => message)];
   return {
     text: lines.length > 0 ? `Drift\n${table(lines.map((line) => [line]))}` : "No drift from the topology.",
-    healthy: true,
+    healthy: limits.length === 0,
   };
 }

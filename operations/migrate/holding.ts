@@ -1,11 +1,16 @@
 import { bind } from "../../infra/change/bindings.ts";
-import { effectivePolicy, limitsDeliveries } from "../../infra/change/imposed.ts";
 import { holdingQueue } from "../../infra/change/markers.ts";
+import { findQueue, liveSettings } from "../../infra/clients/live.ts";
 import { api } from "../../infra/clients/management.ts";
+import { HIGH_DELIVERY_LIMIT } from "../../topology/compile.ts";
 import type { Session } from "../support/session.ts";
 import { Stalled } from "./move.ts";
 
-const KEEPS_EVERYTHING = { "x-queue-type": "quorum", "x-delivery-limit": -1, "x-overflow": "reject-publish" };
+const KEEPS_EVERYTHING = {
+  "x-queue-type": "quorum",
+  "x-delivery-limit": HIGH_DELIVERY_LIMIT,
+  "x-overflow": "reject-publish",
+};
 const ABOVE_EVERY_POLICY = 1_000_000_000;
 
 /** The objects that a migration adds for its own use. */
@@ -25,8 +30,10 @@ export class Holding {
 
   async create(): Promise<void> {
     const { management, vhost } = this.#session;
-    const path = api`queues/${vhost}/${this.queue}`;
-    await management.put(path, { durable: true, arguments: KEEPS_EVERYTHING });
+    // An interrupted run of an older release may have left one with other arguments.
+    const found = await findQueue(management, vhost, this.queue);
+    const queue = found ?? { vhost, name: this.queue, durable: true, auto_delete: false, arguments: KEEPS_EVERYTHING };
+    if (!found) await management.put(api`queues/${vhost}/${this.queue}`, queue);
     // Only the highest policy applies, so this one keeps a vhost-wide TTL or limit off the held messages.
     await management.put(api`policies/${vhost}/${this.queue}`, {
       pattern: `^${this.queue.replace(/[\\^$.*+?()[\]{}|]/g, "\\$&")}$`,
@@ -34,10 +41,11 @@ export class Holding {
       "apply-to": "queues",
       definition: { overflow: "reject-publish" },
     });
-    const imposed = await effectivePolicy(management, vhost, this.queue);
-    const harmful = limitsDeliveries(imposed)
+    const broker = await liveSettings(management, vhost);
+    const harmful = broker.limitsDeliveries(queue)
       ? "delivery-limit"
-      : ["message-ttl", "expires", "max-length", "max-length-bytes"].find((key) => key in imposed);
+      : (["message-ttl", "expires"].find((key) => broker.setting(queue, key) !== undefined) ??
+        broker.lengthLimit(queue));
     if (harmful) throw new Stalled(`An operator policy sets ${harmful} on "${this.queue}", which could lose messages.`);
     await this.lead(this.in, this.queue);
   }

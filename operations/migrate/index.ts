@@ -1,12 +1,14 @@
 import { queueChanges, vhostOf } from "../../infra/change/change.ts";
 import { holdingQueue, MIGRATION_PREVIEW, migrateCommand, migrationLock } from "../../infra/change/markers.ts";
 import { drift } from "../../infra/change/drift.ts";
+import { brokerVersion } from "../../infra/clients/cluster.ts";
 import { liveObjects } from "../../infra/clients/live.ts";
 import { declaredObjects } from "../../infra/base/outputs.ts";
 import type { BrokerObjects } from "../../topology/broker-objects.ts";
-import { compile } from "../../topology/compile.ts";
+import { compileFor } from "../../topology/compile.ts";
 import { exclusively } from "../stack/lock.ts";
 import { preview, up } from "../stack/lifecycle.ts";
+import { managementOf } from "../support/clients.ts";
 import { readyIn, type Session, withLocks, withSession } from "../support/session.ts";
 import { programTopology } from "../stack/program.ts";
 import type { Stack } from "../stack/stack.ts";
@@ -23,7 +25,8 @@ export interface MigrateOptions {
 /** Makes these queues as the program declares them, and then brings the whole stack up to date. */
 export async function migrate(stack: Stack, queues: string[], { dryRun, timeoutMs }: MigrateOptions): Promise<string> {
   const names = [...new Set(queues)];
-  const [objects, outputs] = await Promise.all([programTopology().then(compile), stack.reach()]);
+  const [topology, outputs] = await Promise.all([programTopology(), stack.reach()]);
+  const objects = compileFor(topology, await brokerVersion(managementOf(outputs.environment)));
   const deployed = declaredObjects(outputs);
   const vhost = vhostOf(deployed);
   if (vhostOf(objects) !== vhost) throw new Error(`The stack's vhost is "${vhost}", and a migration cannot rename it.`);

@@ -1,8 +1,9 @@
 import { bind, bindingsTo, type LiveBinding, unbind } from "../../infra/change/bindings.ts";
 import { queueChanges } from "../../infra/change/change.ts";
 import { messages, SAMPLE_AGE_MS } from "../../infra/change/depths.ts";
-import { effectivePolicy } from "../../infra/change/imposed.ts";
+import { findQueue, liveSettings } from "../../infra/clients/live.ts";
 import { api, ManagementError } from "../../infra/clients/management.ts";
+import type { Broker } from "../../policies/broker.ts";
 import type { BrokerObjects, Queue } from "../../topology/broker-objects.ts";
 import { readyIn, type Session, withChannel } from "../support/session.ts";
 import { Holding } from "./holding.ts";
@@ -44,7 +45,8 @@ export async function planMigration(
     throw new Error(`The topology has no queue ${JSON.stringify(name)}. It has: ${known || "none"}.`);
   }
   const holding = new Holding(session, name);
-  const [live, held] = await Promise.all([findQueue(session, name), findQueue(session, holding.queue)]);
+  const { management, vhost } = session;
+  const [live, held] = await Promise.all([name, holding.queue].map((each) => findQueue(management, vhost, each)));
   const changes = live ? queueChanges(target, live) : [];
   const migration = { queue: name, changes, resumed: held !== undefined, warnings: [], steps: [] };
   const context = { session, objects, target, holding, timeoutMs };
@@ -61,7 +63,7 @@ export async function planMigration(
     );
   }
   const steps = [...(await emptying(context, live)), declaring, ...returning(context, target)];
-  return { ...migration, warnings: warningsAbout(live, target), steps };
+  return { ...migration, warnings: warningsAbout(await liveSettings(management, vhost), live, target), steps };
 }
 
 interface Context {
@@ -73,10 +75,6 @@ interface Context {
 }
 
 const typeOf = (queue: Queue): unknown => queue.arguments["x-queue-type"] ?? "classic";
-
-function findQueue({ management, vhost }: Session, name: string): Promise<Queue | undefined> {
-  return management.find<Queue>(`${api`queues/${vhost}/${name}`}?disable_stats=true`);
-}
 
 async function emptying(context: Context, live: Queue): Promise<Step[]> {
   const { session, target, holding, timeoutMs } = context;
@@ -137,13 +135,11 @@ function returning(context: Context, queue: Queue): Step[] {
 }
 
 /** How many ready messages the queue takes before it refuses one or drops its oldest, by argument or by policy. */
-async function safeLength({ management, vhost }: Session, { name, arguments: args }: Queue): Promise<number> {
-  const imposed = await effectivePolicy(management, vhost, name);
-  const given = (key: string): unknown[] => [args[`x-${key}`], imposed[key]].filter((value) => value !== undefined);
-  const dropsOldest = given("overflow").length === 0 || given("overflow").includes("drop-head");
+async function safeLength({ management, vhost }: Session, queue: Queue): Promise<number> {
+  const broker = await liveSettings(management, vhost);
   // No count says how many bytes fit, so such a queue gets one message whenever it has none waiting.
-  if (dropsOldest && given("max-length-bytes").length > 0) return 1;
-  return Math.max(1, Math.min(...given("max-length").map(Number)));
+  if (broker.dropsOldest(queue) && broker.setting(queue, "max-length-bytes") !== undefined) return 1;
+  return Math.max(1, Number(broker.setting(queue, "max-length") ?? Infinity));
 }
 
 /** The live bindings, so that those which other people made survive too. */
@@ -193,9 +189,8 @@ async function declare({ session: { management, vhost }, objects, target }: Cont
   await management.put(api`queues/${vhost}/${target.name}`, target);
 }
 
-function warningsAbout(live: Queue, target: Queue): string[] {
-  const bounded = ({ arguments: args }: Queue): boolean => "x-max-length" in args || "x-max-length-bytes" in args;
-  if (bounded(live) || !bounded(target)) return [];
+function warningsAbout(broker: Broker, live: Queue, target: Queue): string[] {
+  if (broker.lengthLimit(live) || !broker.lengthLimit(target)) return [];
   return [
     `"${target.name}" gets a limit. A running publisher that does not know of it can take a refusal for a duplicate, ` +
       'so restart the publishers with the new "oncemq env" before the queue can fill.',

@@ -3,8 +3,8 @@ import type { Message } from "amqplib";
 import { type Answer, ConfirmSender } from "../../consumer-kit/broker/confirm-sender.ts";
 import { copyOf, replayCopyOf } from "../../consumer-kit/broker/copies.ts";
 import { messages } from "../../infra/change/depths.ts";
-import { effectivePolicy, limitsDeliveries } from "../../infra/change/imposed.ts";
 import { browsingLock } from "../../infra/change/markers.ts";
+import { findQueue, liveSettings } from "../../infra/clients/live.ts";
 import { type BrokerObjects, DEDUPLICATION } from "../../topology/broker-objects.ts";
 import { parkedQueue, READY_KEY, retryExchange, UNROUTABLE } from "../../topology/names.ts";
 import { flushAcks, PAGE_SIZE, pages } from "../support/page.ts";
@@ -30,7 +30,6 @@ export class Parked {
   readonly queue: string;
   readonly #session: Session;
   readonly #store: string;
-  readonly #read: (message: Message) => Entry;
 
   /** `name` is the work queue's, or its parked queue's. */
   constructor(session: Session, objects: BrokerObjects, name: string) {
@@ -39,14 +38,9 @@ export class Parked {
     if (queue === undefined) {
       throw new Error(`No queue ${JSON.stringify(name)} parks messages. These do: ${known.join(", ") || "none"}.`);
     }
-    const args = objects.queues.find((each) => each.name === queue)?.arguments ?? {};
-    const dropsForLength =
-      ("x-max-length" in args || "x-max-length-bytes" in args) && args["x-overflow"] !== "reject-publish";
     this.queue = queue;
     this.#session = session;
     this.#store = queue === UNROUTABLE ? queue : parkedQueue(queue);
-    const maxlenIsDuplicate = args[DEDUPLICATION] === true && !dropsForLength;
-    this.#read = queue === UNROUTABLE ? unroutableEntry : (message) => parkedEntry(message, maxlenIsDuplicate);
   }
 
   /** Shows each match to `see`, oldest first, and removes nothing. Gives how many there were. */
@@ -111,12 +105,7 @@ export class Parked {
     const busy = `Another command is going through "${store}", and would hide messages from this one. Try again.`;
     return withLocks(this.#session, [browsingLock(store)], busy, async () => {
       const atStart = await readyIn(this.#session, store);
-      if (limitsDeliveries(await effectivePolicy(this.#session.management, this.#session.vhost, store))) {
-        throw new Error(
-          `A policy sets delivery-limit on "${store}", so going through it could drop its messages. ` +
-            "Keep that policy off the queue, and try again.",
-        );
-      }
+      const read = await this.#reader();
       if (atStart === 0) return this.#assertEmpty();
       let removed = 0;
       await withChannel(this.#session, async (channel) => {
@@ -128,7 +117,7 @@ export class Parked {
           let allowed = filter.limit ?? Infinity;
           for await (const taken of pages(channel, store, atStart)) {
             const page = taken
-              .map((message) => ({ message, entry: this.#read(message) }))
+              .map((message) => ({ message, entry: read(message) }))
               .filter(({ entry, message }) => matches(filter, entry, message.content) && wanted(entry))
               .slice(0, allowed);
             await handle(page, remove);
@@ -139,6 +128,29 @@ export class Parked {
         }
       }).finally(() => this.#untilBack(atStart - removed));
     });
+  }
+
+  /** Returns the function that reads a parked message. Throws if going through the queue could drop messages. */
+  async #reader(): Promise<(message: Message) => Entry> {
+    const { management, vhost } = this.#session;
+    const broker = await liveSettings(management, vhost);
+    const [store, work] = await Promise.all(
+      [this.#store, this.queue].map((name) => findQueue(management, vhost, name)),
+    );
+    if (store && broker.limitsDeliveries(store)) {
+      const isOwn = broker.setting(store, "delivery-limit") === store.arguments["x-delivery-limit"];
+      const harm = `delivery-limit on "${store.name}", so going through it could drop its messages.`;
+      throw new Error(
+        isOwn
+          ? `This broker applies a ${harm} Run "oncemq migrate" on that queue, and try again.`
+          : `A policy sets ${harm} Keep that policy off the queue, and try again.`,
+      );
+    }
+    if (this.queue === UNROUTABLE) return unroutableEntry;
+    // A dedup queue dead-letters its duplicates with the reason "maxlen", and so does a queue that overflows.
+    const overflows = work && broker.lengthLimit(work) && broker.setting(work, "overflow") !== "reject-publish";
+    const maxlenIsDuplicate = work?.arguments[DEDUPLICATION] === true && !overflows;
+    return (message) => parkedEntry(message, maxlenIsDuplicate);
   }
 
   /** A quorum queue that is slow to answer is reported as empty. */

@@ -1,11 +1,12 @@
 import { randomBytes } from "node:crypto";
 import { INBOX_TABLE_SQL } from "../../consumer-kit/stores/mysql/tables.ts";
 import { type Environment, environment } from "../../infra/base/environment.ts";
+import { brokerVersion } from "../../infra/clients/cluster.ts";
 import { SCRATCH } from "../../infra/clients/live.ts";
 import { api } from "../../infra/clients/management.ts";
 import { manifest } from "../../infra/base/manifest.ts";
 import type { StackOutputs } from "../../infra/base/outputs.ts";
-import { compile } from "../../topology/compile.ts";
+import { compileFor } from "../../topology/compile.ts";
 import type { Topology } from "../../topology/schema.ts";
 import { managementOf, withMysql } from "../support/clients.ts";
 
@@ -31,7 +32,7 @@ export async function withScratch<T>(
   });
   const management = managementOf(outputs.environment);
   try {
-    const { exchanges, queues, bindings } = compile(topology);
+    const { exchanges, queues, bindings } = compileFor(topology, await brokerVersion(management));
     await management.put(api`vhosts/${vhost}`);
     await management.send("POST", "definitions", { exchanges, queues, bindings });
     await withMysql(outputs.environment, (admin) => admin.query("CREATE DATABASE ??", [database]));

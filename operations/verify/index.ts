@@ -1,9 +1,11 @@
 import type { RowDataPacket } from "mysql2/promise";
 import { assertClusterReady } from "../../infra/clients/cluster.ts";
 import { drift } from "../../infra/change/drift.ts";
+import { vhostOf } from "../../infra/change/change.ts";
+import { unknownLimits } from "../../infra/change/limits.ts";
 import type { Address, Environment } from "../../infra/base/environment.ts";
 import { liveObjects } from "../../infra/clients/live.ts";
-import { declaredObjects, type StackOutputs } from "../../infra/base/outputs.ts";
+import { declaredObjects, type StackOutputs, storedManifest } from "../../infra/base/outputs.ts";
 import { assertReplicating, assertWatching, primaryOf } from "../../infra/clients/redis-group.ts";
 import type { Servers } from "../../infra/base/target.ts";
 import { type BrokerObjects, DEDUPLICATION } from "../../topology/broker-objects.ts";
@@ -31,7 +33,7 @@ export function verify(outputs: StackOutputs): Promise<Verdict[]> {
     },
     "Dedup queue": deduplicates && (() => verifyDedupQueue(environment)),
     "Dedup exchange": deduplicates && (() => verifyDedupExchange(environment)),
-    Topology: () => verifyTopology(environment, objects),
+    Topology: () => verifyTopology(outputs, objects),
     "Redis Sentinel": redis && (() => verifySentinels(redis)),
     "Redis replication": redis && (() => verifyReplication(redis)),
     MySQL: servers.mysql && (() => verifyMysql(environment, apps)),
@@ -47,10 +49,14 @@ export function verify(outputs: StackOutputs): Promise<Verdict[]> {
   return Promise.all(verdicts);
 }
 
-async function verifyTopology(environment: Environment, objects: BrokerObjects): Promise<string> {
-  const live = await liveObjects(managementOf(environment), objects.vhosts[0]?.name ?? "/");
-  const problems = drift(objects, live).filter(({ state }) => state !== "extra");
-  if (problems.length > 0) throw new Error(problems.map(({ message }) => message).join(" "));
+async function verifyTopology(outputs: StackOutputs, objects: BrokerObjects): Promise<string> {
+  const management = managementOf(outputs.environment);
+  const live = await liveObjects(management, vhostOf(objects));
+  const problems = [
+    ...drift(objects, live).flatMap(({ state, message }) => (state === "extra" ? [] : message)),
+    ...(await unknownLimits(management, objects, storedManifest(outputs), live.queues)),
+  ];
+  if (problems.length > 0) throw new Error(problems.join(" "));
   return `${objects.queues.length} queues, ${objects.exchanges.length} exchanges and ${objects.bindings.length} bindings are as declared`;
 }
 

@@ -141,7 +141,7 @@ function sent({ arguments: strings = {}, argumentsJson }: WithArguments): Argume
 }
 
 /** The provider sends a policy's values as strings, except those that read as whole numbers. */
-function policyValue(value: unknown): unknown {
+export function policyValue(value: unknown): unknown {
   return /^[+-]?\d+$/.test(String(value)) ? Number(value) : String(value);
 }
 

@@ -1,4 +1,5 @@
 import { type Arguments, DEDUPLICATION } from "../../topology/broker-objects.ts";
+import { HIGH_DELIVERY_LIMIT } from "../../topology/compile.ts";
 import { show } from "../finding.ts";
 import {
   DEDUP_NAMES,
@@ -41,8 +42,9 @@ export const argumentValue: Rule = {
   name: "argument-value",
   severity: "error",
   description:
-    "An argument has the wrong type or is out of range, so the broker refuses the declaration. A warning for the few that it accepts and cannot use.",
-  *queue({ arguments: args }) {
+    "An argument has the wrong type or is out of range, so the broker refuses the declaration. A warning for the few that it accepts and cannot use. RabbitMQ 3 also accepts a negative delivery limit, and then gives up a message at its first return.",
+  *queue(queue, broker) {
+    const args = queue.arguments;
     for (const [name, value] of knownEntries(args)) {
       const known = QUEUE_ARGUMENTS.get(name);
       if (!known || known.accepts(value)) continue;
@@ -53,6 +55,12 @@ export const argumentValue: Rule = {
     }
     if (Object.hasOwn(args, "x-dead-letter-routing-key") && !Object.hasOwn(args, "x-dead-letter-exchange")) {
       yield 'has x-dead-letter-routing-key without x-dead-letter-exchange, so the broker refuses the queue. Add the exchange: "" is the default one.';
+    }
+    if (broker.isAtLeast(4) === false && broker.queueType(queue) === "quorum") {
+      const limit = broker.setting(queue, "delivery-limit");
+      if (typeof limit === "number" && limit < 0) {
+        yield `has delivery-limit ${limit}, which means no limit only from RabbitMQ 4 on. This broker gives up a message at its first return. Use ${HIGH_DELIVERY_LIMIT}.`;
+      }
     }
     // Reading them all has any unknown value reported as unchecked.
     Object.values(args);

@@ -105,8 +105,8 @@ const toRefusingQueue = (broker: Broker): Map<Step, Step> =>
     broker.once(routes).steps,
     ({ queue }) =>
       queue !== undefined &&
-      (broker.setting(queue, "max-length") ?? broker.setting(queue, "max-length-bytes")) !== undefined &&
-      ["reject-publish", "reject-publish-dlx"].includes(broker.setting(queue, "overflow") as string) &&
+      broker.lengthLimit(queue) !== undefined &&
+      !broker.dropsOldest(queue) &&
       !broker.isCompiled(queue),
   );
 

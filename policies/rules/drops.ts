@@ -1,4 +1,5 @@
 import type { Queue } from "../../topology/broker-objects.ts";
+import { HIGH_DELIVERY_LIMIT } from "../../topology/compile.ts";
 import type { Broker } from "../broker.ts";
 import { show } from "../finding.ts";
 import type { Rule } from "../rule.ts";
@@ -33,11 +34,8 @@ export const overflowDrops: Rule = {
   description:
     "A full queue drops its oldest messages, after their publishes were confirmed, and has no dead-letter exchange.",
   queue(queue, broker) {
-    const key = ["max-length", "max-length-bytes"].find((each) => typeof broker.setting(queue, each) === "number");
-    if (!key || !discardsDeadLetters(queue, broker)) return;
-    const overflow = broker.setting(queue, "overflow");
-    if (overflow === "reject-publish" || (overflow === "reject-publish-dlx" && broker.queueType(queue) === "classic"))
-      return;
+    const key = broker.lengthLimit(queue);
+    if (!key || !discardsDeadLetters(queue, broker) || !broker.dropsOldest(queue)) return;
     return `has ${key} ${show(broker.setting(queue, key))} and no dead-letter exchange, so when it is full it drops its oldest messages. Set overflow to "reject-publish", or add a dead-letter exchange.`;
   },
 };
@@ -48,11 +46,11 @@ export const deliveryLimitDrops: Rule = {
   description:
     "A quorum queue without a dead-letter exchange drops a message that is returned too often. Since RabbitMQ 4 the default limit is 20.",
   queue(queue, broker) {
-    if (broker.queueType(queue) !== "quorum" || !discardsDeadLetters(queue, broker)) return;
-    const stated = broker.setting(queue, "delivery-limit");
-    const limit = stated ?? (broker.isAtLeast(4) === false ? undefined : 20);
-    if (typeof limit !== "number" || limit < 0) return;
-    return `has ${stated === undefined ? "RabbitMQ 4's default " : ""}delivery-limit ${limit} and no dead-letter exchange, so a message that is returned ${limit + 1} times is dropped. Add a dead-letter exchange, or set the limit to -1.`;
+    if (!broker.limitsDeliveries(queue) || !discardsDeadLetters(queue, broker)) return;
+    const [stated, limit] = [broker.setting(queue, "delivery-limit"), broker.deliveryLimit(queue)];
+    // -1 means no limit only from RabbitMQ 4 on.
+    const lifted = broker.isAtLeast(4) ? -1 : HIGH_DELIVERY_LIMIT;
+    return `has ${stated === undefined ? "RabbitMQ 4's default " : ""}delivery-limit ${show(stated ?? limit)} and no dead-letter exchange, so a message that is returned ${limit + 1} times is dropped. Add a dead-letter exchange, or set the limit to ${lifted}.`;
   },
 };
 

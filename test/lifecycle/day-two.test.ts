@@ -2,8 +2,10 @@
 import { mkdirSync, readFileSync, rmSync, writeFileSync } from "node:fs";
 import { hostname } from "node:os";
 import { join } from "node:path";
+import { parseEnv } from "node:util";
 import { execa } from "execa";
 import { afterAll, beforeAll, describe, expect, it } from "vitest";
+import { connect } from "../../consumer-kit/index.ts";
 import { api } from "../../infra/clients/management.ts";
 import { project, stockPulumi } from "../support/project.ts";
 import { ids, idsOf, openVhost, traffic, type Vhost } from "../servers/operations/support.ts";
@@ -97,6 +99,19 @@ function dayTwo(stock: boolean) {
     stack.set(shop());
     await ok(stack.update());
     expect(await stack.vhost.ready("payments")).toBe(5);
+  });
+
+  it("tells the kit of a limit that an operator added, so that no refusal passes for a duplicate", async () => {
+    const path = api`operator-policies/${stack.vhost.vhost}/cap`;
+    const definition = { "max-length": 5, overflow: "reject-publish" };
+    await stack.vhost.management.put(path, { pattern: "^payments$", "apply-to": "queues", definition });
+    expect(await refused(stack.oncemq("status"))).toContain('has the limit max-length 5 from policy "cap"');
+    await ok(stack.update());
+    const kit = await connect({ env: parseEnv((await stack.oncemq("env")).stdout) });
+    const publish = kit.publish("payments.retry", "ready", {}, { timeoutMs: 2000 });
+    await expect(publish.finally(() => kit.close())).rejects.toThrow();
+    await ok(stack.oncemq("status"));
+    await stack.vhost.management.delete(path);
   });
 
   it("refuses to replace or remove a queue with --skip-preview, and leaves the broker and the outputs alone", async () => {

@@ -6,7 +6,7 @@ import { retire } from "../../../infra/change/retire.ts";
 import { api } from "../../../infra/clients/management.ts";
 import { ids, idsOf, openVhost } from "./support.ts";
 
-const NOTHING = { vhosts: [], exchanges: [], queues: [], bindings: [] };
+const NOTHING = { vhosts: [], exchanges: [], queues: [], bindings: [], policies: [] };
 const shop = (payments: object | null = {}, orders: object = {}) => ({
   exchanges: { orders: { type: "topic", ...orders } },
   queues: payments ? { payments: { bind: { orders: "order.*" }, ...payments } } : {},

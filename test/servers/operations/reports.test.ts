@@ -8,6 +8,7 @@ import { openStack } from "../../../cli/stack-option.ts";
 import * as status from "../../../cli/status.ts";
 import { holdingQueue } from "../../../infra/change/markers.ts";
 import { api } from "../../../infra/clients/management.ts";
+import { verify } from "../../../operations/verify/index.ts";
 import { sharedRedis } from "../../support/servers.ts";
 import { ids, openVhost } from "./support.ts";
 
@@ -61,6 +62,29 @@ it("status shows depths, consumers, parked counts, the Redis primary and drift, 
   expect(broken).toContain("Down or missing, and not counted: audit");
   expect(broken).toContain("Finish it: oncemq migrate audit --stack shop");
   expect(broken).toMatch(/The queue "audit" is declared, but is not on the broker[^]*Exit: 1$/);
+});
+
+it.for([
+  ["policies", { "max-length": 3 }, 'max-length 3 from policy "late"'],
+  ["operator-policies", { "max-length-bytes": 9000 }, 'max-length-bytes 9000 from policy "late"'],
+  ["policies", { "delivery-limit": 2 }, "delivery-limit 2"],
+  ["policies", { "consumer-timeout": 60_000 }, "consumer-timeout 60000"],
+] as const)("status and verify fail on a limit that appeared among the %s: %j", async ([kind, definition, said]) => {
+  const vhost = await openVhost(onTestFinished);
+  const input = { queues: { payments: { type: "quorum" } } };
+  await vhost.deploy(input);
+  const outputs = { ...vhost.outputs(input), plugin: "none" as const };
+  vi.mocked(openStack).mockResolvedValue({ name: "shop", target: "existing", reach: async () => outputs } as any);
+  const failures = async () => (await verify(outputs)).flatMap(({ passed, detail }) => (passed ? [] : detail));
+  expect(await failures()).toEqual([]);
+
+  await vhost.management.put(api`${kind}/${vhost.vhost}/late`, {
+    pattern: "^payments$",
+    "apply-to": "queues",
+    definition,
+  });
+  expect(await oncemq("status")).toMatch(new RegExp(`The queue "payments" has the limit ${said}[^]*Exit: 1$`));
+  expect(await failures()).toEqual([expect.stringContaining(said)]);
 });
 
 it("destroy counts the stack's messages and asks, and counts other people's when the broker goes too", async () => {

@@ -304,6 +304,12 @@ export const cases: Record<string, Case[]> = {
   "argument-value": [
     error('x-message-ttl "5000"', [queue("orders", { "x-message-ttl": "5000" })], [queue("orders", ttl)]),
     error("from 0 to 255", [queue("orders", { "x-max-priority": 256 })], [queue("orders", { "x-max-priority": 255 })]),
+    error("at its first return", on({ version: "3.13.7" }, quorum("orders")), on({ version: "4.0" }, quorum("orders"))),
+    error(
+      "at its first return",
+      on({ version: "3.13.7" }, quorum("orders", { "x-delivery-limit": 5 }), policy("", { "delivery-limit": -1 })),
+      on({ version: "3.13.7" }, quorum("orders", { "x-delivery-limit": 5 })),
+    ),
     error("x-expires 0", [queue("orders", { "x-expires": 0 })], [queue("orders", { "x-expires": 1 })]),
     error(
       "without x-dead-letter-exchange",
@@ -485,6 +491,11 @@ export const cases: Record<string, Case[]> = {
       "returned 21 times",
       [queue("orders", { "x-queue-type": "quorum" })],
       on({ version: "3.13" }, queue("orders", { "x-queue-type": "quorum" })),
+    ),
+    warning(
+      "set the limit to 1000000",
+      on({ version: "3.13" }, quorum("orders", { "x-delivery-limit": 3 })),
+      on({ version: "3.13" }, quorum("orders", { "x-delivery-limit": 1_000_000 })),
     ),
     warning("returned 4 times", [quorum("orders"), policy("", { "delivery-limit": 3 })], [quorum("orders")]),
   ],

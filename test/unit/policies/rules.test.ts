@@ -31,6 +31,7 @@ describe("a sound topology", () => {
     undefined,
     { version: "4.2.5", plugin: "bundled", store: "khepri", nodes: 3 },
     { version: "4.2.5", plugin: "community", store: "mnesia", nodes: 3 },
+    { version: "3.13.7", plugin: "community", store: "mnesia", nodes: 3 },
   ] as const;
 
   test.for(brokers)("such as the example has no finding on the broker %j", (broker) => {

@@ -1,4 +1,5 @@
 import { describe, expect, it } from "vitest";
+import { compileFor } from "../../../topology/compile.ts";
 import { compile, defineTopology } from "../../../topology/index.ts";
 
 const objectsOf = (input: object) => compile(defineTopology({ vhost: "shop", ...input }));
@@ -79,6 +80,18 @@ describe("the compiled objects", () => {
     expect(queues.quorum).toMatchObject({ "x-single-active-consumer": true, "x-delivery-limit": 1_000_000 });
     expect(queues.own).toMatchObject({ "x-delivery-limit": 50 });
     expect(queues.plain).toEqual({ "x-queue-type": "quorum", "x-single-active-consumer": true });
+  });
+
+  it("has no negative delivery limit on RabbitMQ 3, where the first return would exceed it", () => {
+    const topology = defineTopology({
+      vhost: "shop",
+      exchanges: { x: { type: "topic" } },
+      queues: { a: { retry: ["1s"] } },
+    });
+    const limits = (version: string) =>
+      compileFor(topology, version).queues.flatMap((q) => q.arguments["x-delivery-limit"] ?? []);
+    expect(limits("3.13.7")).toEqual([1_000_000, 1_000_000, 1_000_000]);
+    expect(limits("4.0.1")).toEqual([-1, -1, -1]);
   });
 
   it("permits an app its own names as text, and nothing that merely resembles them", () => {

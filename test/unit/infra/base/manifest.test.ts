@@ -36,3 +36,26 @@ it("tells only an app with an outbox about it", () => {
     expect(Object.keys(manifest(topology, "bundled", app))).toEqual(["version", "plugin", "exchanges", "queues"]);
   }
 });
+
+it("counts other people's policies, an operator's, and those that only may apply", () => {
+  const topology = topologyOf({ queues: { payments: { dedupe: true } } });
+  const policy = (pattern: string, definition: object, priority = 0) => ({
+    vhost: "shop",
+    name: pattern,
+    pattern,
+    "apply-to": "queues",
+    priority,
+    definition,
+  });
+  const bounded = (policies: any[], operatorPolicies: any[] = []) =>
+    manifest(topology, "bundled", undefined, { policies, operatorPolicies }).queues.payments!.bounded;
+  const [limit, harmless] = [{ "max-length": 3 }, { expires: 1000 }];
+  expect({
+    policy: bounded([policy("^pay", limit)]),
+    operator: bounded([policy("^pay", harmless, 9)], [policy("", limit)]),
+    tied: bounded([policy("^pay", harmless), policy("ments$", limit)]),
+    pcre: bounded([policy("\\Apay", limit)]),
+    elsewhere: bounded([policy("^other", limit)]),
+    outranked: bounded([policy("^pay", harmless, 1), policy("\\Apay", limit), policy("", limit)]),
+  }).toEqual({ policy: true, operator: true, tied: true, pcre: true, elsewhere: false, outranked: false });
+});
