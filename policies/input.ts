@@ -34,6 +34,8 @@ export interface CheckInput {
   stack?: StackDescription;
   /** The expected peak of new keys at a dedup exchange. */
   rates?: { vhost: string; exchange: string; perSecond: number }[];
+  /** The queues that are declared as `ordered`, each with the sum of its retry delays. */
+  ordered?: { vhost: string; queue: string; retriesMs: number }[];
   /** The objects are about to be declared one by one, rather than exported or loaded from a definitions file. */
   declaring?: boolean;
   /** Sections that hold more objects than are known yet, so that nothing follows from an absence. */
@@ -49,5 +51,8 @@ export function topologyInput(topology: Topology, broker?: BrokerDescription, st
     const exchange = dedupeExchange(name, dedupe.window, dedupe.maxKeys);
     return [{ vhost: topology.vhost, exchange, perSecond: dedupe.ratePerSecond }];
   });
-  return { objects: compileFor(topology, broker?.version), broker, stack, rates, declaring: true };
+  const ordered = Object.entries(topology.queues).flatMap(([queue, { ordered, retry }]) =>
+    ordered ? { vhost: topology.vhost, queue, retriesMs: retry.reduce((sum, delayMs) => sum + delayMs, 0) } : [],
+  );
+  return { objects: compileFor(topology, broker?.version), broker, stack, rates, ordered, declaring: true };
 }

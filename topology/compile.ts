@@ -24,7 +24,7 @@ const CONFIRMED_DEAD_LETTERS = { "x-dead-letter-strategy": "at-least-once", "x-o
 
 /**
  * A delivery limit that no message reaches in practice. It stands in for -1, "no limit", where that would do harm:
- * RabbitMQ 3 takes -1 for a limit that the first return exceeds, and RabbitMQ 4 then puts returned messages last.
+ * RabbitMQ 3 takes -1 for a limit that the first return exceeds, and RabbitMQ 4 then puts requeued messages last.
  */
 export const HIGH_DELIVERY_LIMIT = 1_000_000;
 

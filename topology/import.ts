@@ -7,6 +7,7 @@ import {
   type Policy,
   PREDECLARED_EXCHANGES,
   type Queue,
+  SINGLE_ACTIVE_CONSUMER,
   type Vhost,
 } from "./broker-objects.ts";
 import type { Definitions } from "./definitions.ts";
@@ -99,10 +100,13 @@ class Draft {
     const type = stated === "classic" || stated === "quorum" || stated === "stream" ? stated : undefined;
     if (type) rest.delete("x-queue-type");
     const dedupe = rest.get(DEDUPLICATION) === true && (type ?? "classic") === "classic" && rest.delete(DEDUPLICATION);
+    const ordered =
+      rest.get(SINGLE_ACTIVE_CONSUMER) === true && type !== "stream" && rest.delete(SINGLE_ACTIVE_CONSUMER);
     const settings = {
       ...(type && { type }),
       ...plain(lifetime),
       ...(dedupe && { dedupe }),
+      ...(ordered && { ordered }),
       ...nonEmpty("arguments", [...rest]),
     };
     this.#entries.queue.set(name, { settings, bind: new Map() });

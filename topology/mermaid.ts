@@ -1,4 +1,10 @@
-import { type BrokerObjects, DEDUPLICATION, type Exchange, type Queue } from "./broker-objects.ts";
+import {
+  type BrokerObjects,
+  DEDUPLICATION,
+  type Exchange,
+  type Queue,
+  SINGLE_ACTIVE_CONSUMER,
+} from "./broker-objects.ts";
 import type { Topology } from "./schema.ts";
 
 /** The settings in force on an object, which can come from a policy or from its vhost. */
@@ -18,12 +24,17 @@ export function mermaid(objects: BrokerObjects, effective: EffectiveSettings, to
   const edges: string[] = [];
 
   // Ids are numbered, so that a name appears only inside a label.
-  const node = (kind: keyof typeof SHAPES, vhost: string, name: string, detail?: string): string => {
+  const node = (
+    kind: keyof typeof SHAPES,
+    vhost: string,
+    name: string,
+    ...details: (string | false | undefined)[]
+  ): string => {
     const key = JSON.stringify([kind, vhost, name]);
     const id = ids.get(key) ?? `n${ids.size}`;
     if (!ids.has(key)) {
       const [open, close] = SHAPES[kind];
-      const label = [name || "(default)", ...(detail ? [detail] : [])].map(text).join("<br>");
+      const label = [name || "(default)", ...details.flatMap((detail) => detail || [])].map(text).join("<br>");
       boxes.get(vhost)?.push(`    ${id}${open}"${label}"${close}`);
       ids.set(key, id);
     }
@@ -36,7 +47,8 @@ export function mermaid(objects: BrokerObjects, effective: EffectiveSettings, to
   for (const { vhost, name, type } of objects.exchanges)
     node("exchange", vhost, name, type === DEDUPLICATION ? "dedup" : type);
   for (const queue of objects.queues) {
-    node("queue", queue.vhost, queue.name, effective.deduplicates(queue) ? "dedup" : effective.queueType(queue));
+    const kind = effective.deduplicates(queue) ? "dedup" : effective.queueType(queue);
+    node("queue", queue.vhost, queue.name, kind, queue.arguments[SINGLE_ACTIVE_CONSUMER] === true && "ordered");
   }
   for (const { vhost, source, destination, destination_type: kind, routing_key: key } of objects.bindings) {
     edge(node("exchange", vhost, source), "-->", node(kind, vhost, destination), text(key));
@@ -63,8 +75,8 @@ export function mermaid(objects: BrokerObjects, effective: EffectiveSettings, to
     );
   }
   for (const { vhost, apps } of topologies) {
-    for (const [name, { publishes, consumes }] of Object.entries(apps)) {
-      const app = node("app", vhost, name);
+    for (const [name, { publishes, consumes, outbox }] of Object.entries(apps)) {
+      const app = node("app", vhost, name, outbox && "outbox");
       for (const exchange of publishes) edge(app, "==>", node("exchange", vhost, exchange));
       for (const queue of consumes) edge(node("queue", vhost, queue), "==>", app);
     }

@@ -1,6 +1,6 @@
 import type { ExchangeInfo, Manifest, QueueInfo, RetryRoutes } from "../../consumer-kit/core/manifest.ts";
 import { Broker } from "../../policies/broker.ts";
-import { DEDUPLICATION, type Policy, type Queue, SINGLE_ACTIVE_CONSUMER } from "../../topology/broker-objects.ts";
+import { DEDUPLICATION, type Policy, type Queue } from "../../topology/broker-objects.ts";
 import { compile } from "../../topology/compile.ts";
 import * as names from "../../topology/names.ts";
 import type { Topology } from "../../topology/schema.ts";
@@ -69,12 +69,13 @@ export function manifest(topology: Topology, plugin: Manifest["plugin"], app?: s
 
 /** The fields that only a queue's consumers need. */
 function consumerInfo(topology: Topology, broker: Broker, queue: Queue): Partial<QueueInfo> {
-  const { plain, retry = [] } = topology.queues[queue.name] ?? {};
+  const { plain, ordered, retry = [] } = topology.queues[queue.name] ?? {};
   const limit = broker.queueType(queue) === "quorum" ? broker.setting(queue, "delivery-limit") : undefined;
   const timeout = broker.setting(queue, "consumer-timeout");
   return {
     ...(!plain && { retry: retryRoutes(queue.name, retry) }),
-    ...(queue.arguments[SINGLE_ACTIVE_CONSUMER] === true && { ordered: true }),
+    // Not for a raw argument alone: `ordered` also changes how the kit retries.
+    ...(ordered && { ordered }),
     ...(typeof limit === "number" && { deliveryLimit: Math.max(limit, -1) }),
     ...(typeof timeout === "number" && { consumerTimeoutMs: timeout }),
   };

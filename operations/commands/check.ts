@@ -13,7 +13,6 @@ export interface CheckOptions extends SourceOptions {
   format: "text" | "json" | "sarif";
   /** The path of the rule settings. */
   rules?: string;
-  brokerVersion?: string;
   plugin?: string;
   store?: string;
   nodes?: number;

@@ -23,6 +23,8 @@ export interface SourceOptions {
   live?: boolean;
   /** Keep to this vhost. It also names that of a one-vhost export that does not say. */
   vhost?: string;
+  /** The version of RabbitMQ for which a topology is compiled. */
+  brokerVersion?: string;
 }
 
 export function isModule(path: string): boolean {
@@ -30,15 +32,16 @@ export function isModule(path: string): boolean {
 }
 
 /** Reads a topology module, a definitions file, standard input ("-") or a management URL. */
-export async function readSource(location: string | undefined, { live, vhost }: SourceOptions): Promise<Source> {
+export async function readSource(location: string | undefined, options: SourceOptions): Promise<Source> {
+  const { live, vhost } = options;
   if (Boolean(live) === (location !== undefined)) {
     throw new InputError('Give one input: a file, "-" for standard input, a management URL, or --live.');
   }
-  const source = await open(location, vhost);
+  const source = await open(location, options);
   return vhost === undefined ? source : narrow(source, vhost);
 }
 
-async function open(location: string | undefined, vhost?: string): Promise<Source> {
+async function open(location: string | undefined, { vhost, brokerVersion }: SourceOptions): Promise<Source> {
   // Any scheme counts, so that a URL's password is never echoed as a file's name.
   if (location === undefined || /^[a-z][a-z\d+.-]+:\/\//i.test(location)) {
     const url = location ?? process.env.RABBITMQ_MANAGEMENT_URL;
@@ -48,7 +51,7 @@ async function open(location: string | undefined, vhost?: string): Promise<Sourc
   const name = location === "-" ? "standard input" : location;
   return reading(name, async () =>
     isModule(location)
-      ? (await import("./topology-module.ts")).readTopologyModule(location)
+      ? (await import("./topology-module.ts")).readTopologyModule(location, brokerVersion)
       : (await import("./definitions-file.ts")).readDefinitionsFile(location, name, vhost),
   );
 }

@@ -20,13 +20,13 @@ export async function importDefault(path: string): Promise<unknown> {
   return exported?.default ?? exported;
 }
 
-export async function readTopologyModule(path: string): Promise<Source> {
+export async function readTopologyModule(path: string, version?: string): Promise<Source> {
   const text = await readText(path);
   const topologies = [await importDefault(path)].flat();
   if (!topologies.every(isTopology)) {
     throw new Error("Its default export is not a topology. Write `export default defineTopology({ ... })`.");
   }
-  const inputs = topologies.map((topology) => topologyInput(topology));
+  const inputs = topologies.map((topology) => topologyInput(topology, { version }));
   const all = <Section extends keyof BrokerObjects>(section: Section): BrokerObjects[Section] =>
     inputs.flatMap(({ objects }): object[] => objects[section] ?? []) as BrokerObjects[Section];
   const objects = {
@@ -38,7 +38,8 @@ export async function readTopologyModule(path: string): Promise<Source> {
     permissions: all("permissions"),
   };
   const rates = inputs.flatMap((input) => input.rates ?? []);
-  return { topologies, file: path, input: { objects, rates, declaring: true }, lines: () => lineFinder(text) };
+  const ordered = inputs.flatMap((input) => input.ordered ?? []);
+  return { topologies, file: path, input: { objects, rates, ordered, declaring: true }, lines: () => lineFinder(text) };
 }
 
 /** `defineTopology` fills in every section. */

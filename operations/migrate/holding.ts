@@ -1,5 +1,4 @@
 import { bind } from "../../infra/change/bindings.ts";
-import { holdingQueue } from "../../infra/change/markers.ts";
 import { findQueue, liveSettings } from "../../infra/clients/live.ts";
 import { api } from "../../infra/clients/management.ts";
 import { HIGH_DELIVERY_LIMIT } from "../../topology/compile.ts";
@@ -13,7 +12,7 @@ const KEEPS_EVERYTHING = {
 };
 const ABOVE_EVERY_POLICY = 1_000_000_000;
 
-/** The objects that a migration adds for its own use. */
+/** A queue in which a migration keeps messages, with its exchanges and its policy. */
 export class Holding {
   readonly queue: string;
   /** Fanout exchanges: one leads to the holding queue, and one back to the migrated queue. */
@@ -21,9 +20,9 @@ export class Holding {
   readonly out: string;
   readonly #session: Session;
 
-  constructor(session: Session, migrated: string) {
+  constructor(session: Session, queue: string) {
     this.#session = session;
-    this.queue = holdingQueue(migrated);
+    this.queue = queue;
     this.in = `${this.queue}.in`;
     this.out = `${this.queue}.out`;
   }

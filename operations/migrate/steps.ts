@@ -1,13 +1,15 @@
 import { bind, bindingsTo, type LiveBinding, unbind } from "../../infra/change/bindings.ts";
 import { queueChanges } from "../../infra/change/change.ts";
 import { messages, SAMPLE_AGE_MS } from "../../infra/change/depths.ts";
+import { backlogQueue, holdingQueue } from "../../infra/change/markers.ts";
 import { findQueue, liveSettings } from "../../infra/clients/live.ts";
 import { api, ManagementError } from "../../infra/clients/management.ts";
 import type { Broker } from "../../policies/broker.ts";
-import type { BrokerObjects, Queue } from "../../topology/broker-objects.ts";
+import { type BrokerObjects, type Queue, SINGLE_ACTIVE_CONSUMER } from "../../topology/broker-objects.ts";
 import { readyIn, type Session, withChannel } from "../support/session.ts";
+import { forwardThenSwitch } from "./forward.ts";
 import { Holding } from "./holding.ts";
-import { moveAll, Stalled } from "./move.ts";
+import { type Move, moveAll, Stalled } from "./move.ts";
 
 export interface Step {
   summary: string;
@@ -44,12 +46,16 @@ export async function planMigration(
     const known = objects.queues.map((queue) => queue.name).join(", ");
     throw new Error(`The topology has no queue ${JSON.stringify(name)}. It has: ${known || "none"}.`);
   }
-  const holding = new Holding(session, name);
+  const holding = new Holding(session, holdingQueue(name));
   const { management, vhost } = session;
-  const [live, held] = await Promise.all([name, holding.queue].map((each) => findQueue(management, vhost, each)));
+  const [live, held, heldBacklog] = await Promise.all(
+    [name, holding.queue, backlogQueue(name)].map((each) => findQueue(management, vhost, each)),
+  );
   const changes = live ? queueChanges(target, live) : [];
   const migration = { queue: name, changes, resumed: held !== undefined, warnings: [], steps: [] };
-  const context = { session, objects, target, holding, timeoutMs };
+  const keepsOrder = heldBacklog !== undefined || target.arguments[SINGLE_ACTIVE_CONSUMER] === true;
+  const backlog = keepsOrder ? new Holding(session, backlogQueue(name)) : undefined;
+  const context = { session, objects, target, holding, backlog, timeoutMs };
   const declaring = { summary: `Declare "${name}" as the topology has it`, run: () => declare(context) };
 
   if (!live || changes.length === 0) {
@@ -71,13 +77,15 @@ interface Context {
   objects: BrokerObjects;
   target: Queue;
   holding: Holding;
+  /** Present when the order must be kept. The old queue's messages then wait here, apart from the newer ones. */
+  backlog: Holding | undefined;
   timeoutMs: number;
 }
 
 const typeOf = (queue: Queue): unknown => queue.arguments["x-queue-type"] ?? "classic";
 
 async function emptying(context: Context, live: Queue): Promise<Step[]> {
-  const { session, target, holding, timeoutMs } = context;
+  const { session, target, holding, backlog, timeoutMs } = context;
   const { name } = target;
   const classic = typeOf(live) === "classic";
   const settleMs = classic ? IN_FLIGHT_MS : SAMPLE_AGE_MS;
@@ -96,40 +104,58 @@ async function emptying(context: Context, live: Queue): Promise<Step[]> {
       if ((cause as { code?: unknown }).code !== PRECONDITION_FAILED) throw cause;
       throw new Stalled(`"${name}" still gets messages, which must come through the default exchange.`, { cause });
     });
+  // Consumers and a move would each take some of the backlog, so with order, the consumers get all of it.
+  const unlessConsumed = (): Promise<number> =>
+    withChannel(session, async (channel) => ((await channel.checkQueue(name)).consumerCount > 0 ? 0 : Infinity));
+  const move = { from: name, through: (backlog ?? holding).in, room: backlog && unlessConsumed, settleMs, timeoutMs };
   return [
     { summary: "Try the new arguments on a scratch queue", run: () => tryArguments(context) },
-    { summary: `Declare the holding queue "${holding.queue}"`, run: orGiveBack(() => holding.create()) },
+    ...[holding, ...(backlog ? [backlog] : [])].map((each) => ({
+      summary: `Declare the holding queue "${each.queue}"`,
+      run: orGiveBack(() => each.create()),
+    })),
     {
       summary: `Bind it as "${name}" is bound (${bindings.length} bindings), then unbind "${name}"`,
       run: () => handOver(context, name, holding.queue),
     },
     {
       summary: `Move what "${name}" holds (${messages(ready)} ready now), and wait for its consumers to finish`,
-      run: orGiveBack(() => moveAll(session, { from: name, through: holding.in, settleMs, timeoutMs })),
+      run: orGiveBack(() => moveAll(session, move)),
     },
     { summary: `Delete the empty "${name}"`, run: orGiveBack(remove) },
   ];
 }
 
 function returning(context: Context, queue: Queue): Step[] {
-  const { session, holding, timeoutMs } = context;
+  const { session, holding, backlog, timeoutMs } = context;
   const { name } = queue;
-  const moveBack = async (): Promise<void> => {
+  const moveFrom = async (source: Holding, run: (move: Move) => Promise<unknown>): Promise<void> => {
+    // The backlog queue is missing before it has been declared, and after it has been moved.
+    if (!(await findQueue(session.management, session.vhost, source.queue))) return;
+    await source.lead(source.out, name);
     const limit = await safeLength(session, queue);
     const room = limit < Infinity ? async (): Promise<number> => limit - (await readyIn(session, name)) : undefined;
-    const move = { from: holding.queue, through: holding.out, room, settleMs: SAMPLE_AGE_MS, timeoutMs };
-    await moveAll(session, move).catch((cause: unknown) => {
-      if (!(cause instanceof Stalled)) throw cause;
-      throw new Error(`${cause.message} They are safe there. Once "${name}" has room, run this again.`, { cause });
-    });
+    await run({ from: source.queue, through: source.out, room, settleMs: SAMPLE_AGE_MS, timeoutMs }).catch(
+      (cause: unknown) => {
+        if (!(cause instanceof Stalled)) throw cause;
+        throw new Error(`${cause.message} They are safe there. Once "${name}" has room, run this again.`, { cause });
+      },
+    );
   };
-  const bindAgain = async (): Promise<void> => {
-    await holding.lead(holding.out, name);
-    await handOver(context, holding.queue, name);
-  };
+  const moveBack = (source: Holding): Promise<void> => moveFrom(source, (move) => moveAll(session, move));
+  const bindAgain = (): Promise<void> => handOver(context, holding.queue, name);
+  const rebinding = backlog
+    ? [
+        { summary: `Move the backlog to "${name}"`, run: () => moveBack(backlog).then(() => backlog.remove()) },
+        {
+          summary: `Forward the newer messages until none waits, then bind "${name}" again and unbind the holding queue`,
+          run: () => moveFrom(holding, (move) => forwardThenSwitch(session, move, bindAgain)),
+        },
+      ]
+    : [{ summary: `Bind "${name}" again, then unbind the holding queue`, run: bindAgain }];
   return [
-    { summary: `Bind "${name}" again, then unbind the holding queue`, run: bindAgain },
-    { summary: `Move the held messages to "${name}"`, run: moveBack },
+    ...rebinding,
+    { summary: `Move the held messages to "${name}"`, run: () => moveBack(holding) },
     { summary: "Delete the empty holding queue", run: () => holding.remove() },
   ];
 }
@@ -143,9 +169,9 @@ async function safeLength({ management, vhost }: Session, queue: Queue): Promise
 }
 
 /** The live bindings, so that those which other people made survive too. */
-async function inbound({ session, holding }: Context, queue: string): Promise<LiveBinding[]> {
+async function inbound({ session, holding, backlog }: Context, queue: string): Promise<LiveBinding[]> {
   const all = await bindingsTo(session.management, session.vhost, queue);
-  return all.filter(({ source }) => source !== holding.in && source !== holding.out);
+  return all.filter(({ source }) => ![holding.in, holding.out, backlog?.out].includes(source));
 }
 
 /** For a moment both queues are bound. A message that comes then is doubled, where the other order would lose it. */

@@ -8,6 +8,7 @@ import * as dedupPlacement from "./dedup-placement.ts";
 import * as dedupQueues from "./dedup-queues.ts";
 import * as dedupRoutes from "./dedup-routes.ts";
 import * as drops from "./drops.ts";
+import * as order from "./order.ts";
 import * as policies from "./policies.ts";
 import * as stack from "./stack.ts";
 import { unchecked } from "./unchecked.ts";
@@ -61,6 +62,7 @@ export const ruleGroups: Record<string, Rule[]> = {
     drops.deliveryLimitDrops,
     drops.transientObject,
   ],
+  Order: [order.orderNotKept, order.retriesOutlastTimeout],
   "RabbitMQ policies": [
     policies.policyDefinition,
     policies.policyPattern,

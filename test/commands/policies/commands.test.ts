@@ -3,6 +3,7 @@ import { Readable } from "node:stream";
 import { execa } from "execa";
 import { describe, expect, test } from "vitest";
 import { packagePath } from "../../../infra/base/package.ts";
+import { defineTopology } from "../../../topology/index.ts";
 import { folder, HOSTILE, SHOP, shopText } from "../../unit/policies/files.ts";
 
 const { dir, write } = folder();
@@ -16,6 +17,13 @@ describe.concurrent("oncemq", () => {
       exitCode: 0,
       stdout: expect.stringMatching(/^Checked \d+ queues, .*: 0 errors, 0 warnings\.$/),
     });
+  });
+
+  test("check compiles a topology for the broker's version, and knows which queues are ordered", async () => {
+    const topology = defineTopology({ vhost: "shop", queues: { a: { ordered: true, retry: ["1h"] } } });
+    write("ordered.mjs", `export default ${JSON.stringify(topology)}`);
+    const { stdout } = await oncemq(["check", "ordered.mjs", "--broker-version", "3.13", "--format", "json"]);
+    expect(JSON.parse(stdout).findings).toMatchObject([{ rule: "retries-outlast-timeout" }]);
   });
 
   test("check exits 1 on an error, and prints JSON for standard input", async () => {

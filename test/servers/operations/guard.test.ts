@@ -46,6 +46,7 @@ describe.concurrent("the guard", () => {
       [{ dedupe: true }, "x-message-deduplication is not set on the broker and true in the topology"],
       [{ type: "quorum" }, 'x-queue-type is "classic" on the broker and "quorum"'],
       [{ maxLength: 5 }, "x-max-length"],
+      [{ ordered: true }, "x-single-active-consumer is not set on the broker and true in the topology"],
       [{ arguments: { "x-anything": 1 } }, "x-anything"],
     ] as const) {
       const verdict = await stack.verdict(shop(change));

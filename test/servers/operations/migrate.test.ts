@@ -9,7 +9,7 @@ import { planMigration } from "../../../operations/migrate/steps.ts";
 import { sharedBroker } from "../../support/servers.ts";
 import { ids, idsOf, openVhost, traffic } from "./support.ts";
 
-vi.setConfig({ maxConcurrency: 12 });
+vi.setConfig({ maxConcurrency: 16 });
 
 const shop = (payments: object) => ({
   exchanges: { orders: { type: "topic" } },
@@ -60,6 +60,7 @@ describe.concurrent("a migration", () => {
     ["switches deduplication on", {}, { dedupe: true }],
     ["switches deduplication off", { dedupe: true }, {}],
     ["takes a single active consumer's queue", { arguments: { "x-single-active-consumer": true } }, { type: "quorum" }],
+    ["makes a queue ordered", { type: "quorum" }, { type: "quorum", ordered: true }],
     ["changes a quorum queue's arguments", { type: "quorum" }, { type: "quorum", maxLength: 100_000 }],
   ] as const)("%s while the kit publishes, consumes and retries", async ([, from, to], test) => {
     const [before, after] = [
@@ -146,6 +147,35 @@ describe.concurrent("a migration", () => {
     await test.expect(stack.send("orders", "order.paid", ["twice", "twice"])).rejects.toThrow("nacked");
     await test.expect.poll(() => stack.ready("payments.parked")).toBe(1);
   });
+
+  it.for([
+    ["a classic queue", {}, undefined],
+    ["a quorum queue", { type: "quorum" }, undefined],
+    ["a bounded queue, after an interruption,", { maxLength: 5000 }, 6],
+  ] as const)(
+    "makes %s ordered, and keeps the backlog ahead of newer messages",
+    async ([, before, stopAfter], test) => {
+      const stack = await deployed(test, before);
+      const after = { ...before, ordered: true };
+      const sent = ids(700);
+      await stack.send("orders", "order.paid", sent);
+      // More arrive after every step, wherever the bindings lead at that moment.
+      for (const count of stopAfter ? [stopAfter, undefined] : [undefined]) {
+        await stack.session(async (open) => {
+          for (const step of (await stack.plan(open, after)).steps.slice(0, count)) {
+            await step.run();
+            const more = ids(40, `after${sent.length}-`);
+            await stack.send("orders", "order.paid", more);
+            sent.push(...more);
+          }
+        });
+      }
+      await stack.expectDeclared(after);
+      const seen: string[] = [];
+      await (await stack.channel()).consume("payments", (m) => seen.push(m!.properties.messageId), { noAck: true });
+      await test.expect.poll(() => seen).toEqual(sent);
+    },
+  );
 
   it("waits for a consumer's unacknowledged message, and undoes itself when that takes too long", async (test) => {
     const stack = await deployed(test, { type: "quorum" });

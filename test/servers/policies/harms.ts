@@ -1,6 +1,9 @@
 /** The harm behind each error rule. An experiment's result is mostly the number of messages left in the vhost. */
 import { expect } from "vitest";
+import { connect, unguarded } from "../../../consumer-kit/index.ts";
+import { manifest } from "../../../infra/base/manifest.ts";
 import { api } from "../../../infra/clients/management.ts";
+import { defineTopology } from "../../../topology/index.ts";
 import { start, stop } from "../../support/servers.ts";
 import {
   bind,
@@ -128,7 +131,46 @@ export const commonHarms: Harm[] = [
 ];
 
 /** RabbitMQ's own behaviour, whatever the plugin. */
+const single = { "x-single-active-consumer": true };
+
 export const brokerHarms: Harm[] = [
+  {
+    rule: "order-not-kept",
+    title: "a requeued message goes behind a later one",
+    bad: [[quorum("q", single)], "second"],
+    good: [[quorum("q", { ...single, "x-delivery-limit": 1_000_000 })], "first"],
+    input: (vhost) => ({ ordered: [{ vhost, queue: "q", retriesMs: 0 }] }),
+    async experiment(lab) {
+      for (const key of ["first", "second"]) await lab.publish("q", key);
+      const bodies: string[] = [];
+      await lab.channel.prefetch(1);
+      await lab.channel.consume("q", (message) => {
+        if (bodies.push(String(message!.content)) === 1) lab.channel.nack(message!);
+      });
+      await expect.poll(() => bodies).toHaveLength(2);
+      return bodies[1];
+    },
+  },
+  {
+    rule: "retries-outlast-timeout",
+    title: "the kit does not consume",
+    bad: [[queue("q", { ...single, "x-consumer-timeout": 600_000 })], "RangeError"],
+    good: [[queue("q", single)], "consuming"],
+    input: (vhost) => ({ ordered: [{ vhost, queue: "q", retriesMs: 600_000 }] }),
+    async experiment({ broker, vhost, objects }) {
+      const q = { ordered: true, retry: ["10m"], arguments: objects.queues[0]!.arguments };
+      const told = manifest(defineTopology({ vhost, queues: { q } } as never), "bundled");
+      const ONCEMQ_TOPOLOGY = Buffer.from(JSON.stringify(told)).toString("base64url");
+      const kit = await connect({ env: { AMQP_URLS: broker.amqpUrls(vhost).join(), ONCEMQ_TOPOLOGY } });
+      return kit
+        .consume("q", { guard: unguarded() }, () => {})
+        .then(
+          () => "consuming",
+          (error) => error.name,
+        )
+        .finally(() => kit.close());
+    },
+  },
   refused(
     "argument-value",
     "a TTL as a string",

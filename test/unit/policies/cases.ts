@@ -47,6 +47,12 @@ const atRate = (perSecond: number, ...parts: Part[]): CheckInput => ({
   rates: [{ vhost: "/", exchange: "events", perSecond }],
 });
 
+const ordered = (retriesMs: number, ...parts: Part[]): CheckInput => ({
+  objects: objects(parts),
+  ordered: [{ vhost: "/", queue: "orders", retriesMs }],
+});
+
+const single = { "x-single-active-consumer": true };
 const bundled = { plugin: "bundled" } as const;
 const ttl = { "x-message-ttl": 5000 };
 const delay = (exchange: string, key?: string) => queue("delay", { ...deadLetter(exchange, key), ...ttl });
@@ -498,6 +504,38 @@ export const cases: Record<string, Case[]> = {
       on({ version: "3.13" }, quorum("orders", { "x-delivery-limit": 1_000_000 })),
     ),
     warning("returned 4 times", [quorum("orders"), policy("", { "delivery-limit": 3 })], [quorum("orders")]),
+  ],
+  "order-not-kept": [
+    error(
+      "goes to the back",
+      ordered(0, quorum("orders", single)),
+      ordered(0, quorum("orders", { ...single, "x-delivery-limit": 9 })),
+    ),
+    warning(
+      "delivery-limit -1",
+      [queue("orders", { "x-queue-type": "quorum", ...single }), policy("", { "delivery-limit": -1 })],
+      [quorum("orders", { ...single, "x-delivery-limit": 9 }), policy("", { "delivery-limit": -1 })],
+    ),
+    error("overtake", ordered(0, queue("orders", { ...single, "x-max-priority": 2 })), [
+      queue("orders", { ...single, "x-max-priority": 2 }),
+    ]),
+    error(
+      "side by side",
+      ordered(0, queue("orders", { "x-single-active-consumer": false })),
+      ordered(0, queue("orders", single)),
+    ),
+  ],
+  "retries-outlast-timeout": [
+    error(
+      "add up to 1h",
+      ordered(3_600_000, queue("orders", single)),
+      ordered(3_600_000, queue("orders", { ...single, "x-consumer-timeout": 7_200_000 })),
+    ),
+    error(
+      "60000 ms",
+      ordered(60_000, queue("orders", single), policy("", { "consumer-timeout": 60_000 })),
+      ordered(60_000, queue("orders", single)),
+    ),
   ],
   "transient-object": [
     warning("with its messages", [queue("orders", {}, { durable: false })], [queue("orders")]),

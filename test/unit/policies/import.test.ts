@@ -36,6 +36,12 @@ function expectSame(parts: Part[]) {
 }
 
 describe("import then compile gives the same objects", () => {
+  test("of a queue with a single active consumer, which becomes ordered", () => {
+    const parts = [queue("a", { "x-queue-type": "quorum", "x-single-active-consumer": true })];
+    expectSame(parts);
+    expect(roundTrip(objects(parts)).source).toContain('a: { type: "quorum", plain: true, ordered: true }');
+  });
+
   test("of every kind", () => {
     expectSame([
       exchange("orders", "topic", { "alternate-exchange": "amq.fanout" }),

@@ -14,7 +14,7 @@ test("draws objects, bindings, and the routes that arguments and policies add", 
     exchange("orders", "topic", { "alternate-exchange": "rest" }),
     exchange("rest", "fanout"),
     dedupQueue("payments", { "x-queue-type": "classic" }),
-    queue("wait", deadLetter("", "payments")),
+    queue("wait", { ...deadLetter("", "payments"), "x-single-active-consumer": true }),
     bind("orders", "payments", "order.paid"),
     policy("^pay", { "dead-letter-exchange": "rest" }),
   ]);
@@ -23,7 +23,7 @@ test("draws objects, bindings, and the routes that arguments and policies add", 
     n0{{"orders<br>topic"}}
     n1{{"rest<br>fanout"}}
     n2["payments<br>dedup"]
-    n3["wait<br>quorum"]
+    n3["wait<br>quorum<br>ordered"]
   end
   n0 -->|"order.paid"| n2
   n0 -.->|"unroutable"| n1

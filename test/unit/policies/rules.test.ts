@@ -60,6 +60,7 @@ describe("a sound topology", () => {
       .tuple(
         fc.constantFrom({}, { dedupe: true }, { dedupe: true, keepRejects: true }, { type: "quorum" }),
         fc.record({
+          ordered: fc.boolean(),
           retry: fc.subarray(["1s", "1m"]),
           maxLength: fc.constantFrom(undefined, 10),
           bind: fc.dictionary(fc.constantFrom("x", "y"), fc.constantFrom("", "a.*", "ready")),
@@ -79,6 +80,13 @@ describe("a sound topology", () => {
       seeded,
     );
   });
+});
+
+test("every retry delay of an ordered queue counts towards its timeout, repeats included", () => {
+  const found = (ordered: boolean) =>
+    check(topologyInput(defineTopology({ vhost: "shop", queues: { a: { ordered, retry: ["15m", "15m"] } } })));
+  expect(found(true)).toMatchObject([{ rule: "retries-outlast-timeout", name: "a" }]);
+  expect(found(false)).toEqual([]);
 });
 
 test("a dead letter is followed along a chain longer than the call stack", () => {

@@ -8,7 +8,7 @@ it("takes a queue's limits from its arguments and from the topology's policies",
   const { queues } = manifest(
     topologyOf({
       queues: {
-        free: { type: "quorum" },
+        free: { type: "quorum", arguments: { "x-single-active-consumer": true } },
         capped: { dedupe: true },
         ordered: { type: "quorum", ordered: true, arguments: { "x-consumer-timeout": 90_000 } },
         endless: { type: "quorum", arguments: { "x-delivery-limit": -5 } },
