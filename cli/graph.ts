@@ -1,5 +1,5 @@
 import type { Command } from "commander";
-import type { SourceOptions } from "../operations/inputs/source.ts";
+import type { SourceOptions } from "../operations/inputs/read-source.ts";
 import { sourceCommand } from "./source-argument.ts";
 
 export function register(program: Command): void {
@@ -8,7 +8,7 @@ export function register(program: Command): void {
     .description("Prints a Mermaid flowchart of the exchanges, queues, bindings, dead-letter routes and apps.")
     .action(async (location: string | undefined, options: SourceOptions) => {
       const { input, topologies } = await (
-        await import("../operations/inputs/source.ts")
+        await import("../operations/inputs/read-source.ts")
       ).readSource(location, options);
       const [{ mermaid }, { Broker }] = await Promise.all([
         import("../topology/mermaid.ts"),

@@ -5,7 +5,7 @@ import { bindingName } from "./drift.ts";
 import { type LiveObjects, liveObjects } from "../clients/live.ts";
 import type { Management } from "../clients/management.ts";
 import { canFlush, type Change, exchangeChanges, leaving, queueChanges, vhostOf } from "./change.ts";
-import { depths, messages, SAMPLE_AGE_MS } from "./depths.ts";
+import { depths, messages, SAMPLE_AGE_MS } from "../clients/depths.ts";
 import { migrateCommand, migrationsUnderWay } from "./markers.ts";
 
 export interface GuardOptions {

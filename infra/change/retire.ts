@@ -4,9 +4,9 @@ import { retryExchange } from "../../topology/names.ts";
 import { bindingName } from "./drift.ts";
 import { liveObjects } from "../clients/live.ts";
 import { api, type Management } from "../clients/management.ts";
-import { bind, bindingsTo, unbind } from "./bindings.ts";
+import { bind, bindingsTo, unbind } from "../clients/bindings.ts";
 import { canFlush, type Change, leaving, vhostOf } from "./change.ts";
-import { depths, SAMPLE_AGE_MS } from "./depths.ts";
+import { depths, SAMPLE_AGE_MS } from "../clients/depths.ts";
 
 const PATIENCE_MS = 15_000;
 

@@ -7,7 +7,7 @@ import { compileFor } from "../../topology/compile.ts";
 import { appUser } from "../../topology/names.ts";
 import type { Topology } from "../../topology/schema.ts";
 import { createObjects } from "./broker-resources.ts";
-import { stateReader } from "../change/deployed.ts";
+import { stateReader } from "./deployed.ts";
 import type { LivePolicies } from "../base/manifest.ts";
 import { policiesAfter } from "../change/limits.ts";
 import { MIGRATION_PREVIEW } from "../change/markers.ts";

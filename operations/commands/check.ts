@@ -7,7 +7,7 @@ import { sarif } from "../../policies/sarif.ts";
 import { parseOrExplain } from "../../topology/problems.ts";
 import { reading } from "../inputs/input-error.ts";
 import { readRuleSettings } from "../inputs/rule-settings.ts";
-import { readSource, type SourceOptions } from "../inputs/source.ts";
+import { readSource, type SourceOptions } from "../inputs/read-source.ts";
 
 export interface CheckOptions extends SourceOptions {
   format: "text" | "json" | "sarif";

@@ -1,7 +1,7 @@
 import { importDefinitions } from "../../topology/import.ts";
 import { formatOmission, topologySource } from "../../topology/source.ts";
 import { InputError } from "../inputs/input-error.ts";
-import { readSource, type SourceOptions } from "../inputs/source.ts";
+import { readSource, type SourceOptions } from "../inputs/read-source.ts";
 
 /** The topology file for some definitions, and a line for each thing that it leaves out. */
 export async function importSource(

@@ -1,6 +1,6 @@
 import type { Settings } from "../../policies/settings.ts";
 import { reading } from "./input-error.ts";
-import { isModule } from "./source.ts";
+import { isModule } from "./read-source.ts";
 import { readText } from "./text.ts";
 
 /** Rule settings from a module's default export, a JSON or YAML file, or a stack's own settings file. `check` validates them. */

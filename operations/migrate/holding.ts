@@ -1,4 +1,4 @@
-import { bind } from "../../infra/change/bindings.ts";
+import { bind } from "../../infra/clients/bindings.ts";
 import { findQueue, liveSettings } from "../../infra/clients/live.ts";
 import { api } from "../../infra/clients/management.ts";
 import { HIGH_DELIVERY_LIMIT } from "../../topology/compile.ts";

@@ -1,7 +1,7 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { ConfirmSender } from "../../consumer-kit/broker/confirm-sender.ts";
 import { copyOf } from "../../consumer-kit/broker/copies.ts";
-import { depthOf, messages } from "../../infra/change/depths.ts";
+import { depthOf, messages } from "../../infra/clients/depths.ts";
 import { PAGE_SIZE, takePage } from "../support/page.ts";
 import { readyIn, type Session, withChannel } from "../support/session.ts";
 

@@ -1,6 +1,6 @@
-import { bind, bindingsTo, type LiveBinding, unbind } from "../../infra/change/bindings.ts";
+import { bind, bindingsTo, type LiveBinding, unbind } from "../../infra/clients/bindings.ts";
 import { queueChanges } from "../../infra/change/change.ts";
-import { messages, SAMPLE_AGE_MS } from "../../infra/change/depths.ts";
+import { messages, SAMPLE_AGE_MS } from "../../infra/clients/depths.ts";
 import { backlogQueue, holdingQueue } from "../../infra/change/markers.ts";
 import { findQueue, liveSettings } from "../../infra/clients/live.ts";
 import { api, ManagementError } from "../../infra/clients/management.ts";

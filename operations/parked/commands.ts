@@ -1,5 +1,5 @@
 import { vhostOf } from "../../infra/change/change.ts";
-import { messages } from "../../infra/change/depths.ts";
+import { messages } from "../../infra/clients/depths.ts";
 import { declaredObjects, type StackOutputs } from "../../infra/base/outputs.ts";
 import { withSession } from "../support/session.ts";
 import type { Entry, Filter } from "./entry.ts";

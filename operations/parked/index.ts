@@ -2,7 +2,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 import type { Message } from "amqplib";
 import { type Answer, ConfirmSender } from "../../consumer-kit/broker/confirm-sender.ts";
 import { copyOf, replayCopyOf } from "../../consumer-kit/broker/copies.ts";
-import { messages } from "../../infra/change/depths.ts";
+import { messages } from "../../infra/clients/depths.ts";
 import { browsingLock } from "../../infra/change/markers.ts";
 import { findQueue, liveSettings } from "../../infra/clients/live.ts";
 import { type BrokerObjects, DEDUPLICATION } from "../../topology/broker-objects.ts";

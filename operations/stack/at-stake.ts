@@ -1,5 +1,5 @@
 import { vhostOf } from "../../infra/change/change.ts";
-import { depths, messages } from "../../infra/change/depths.ts";
+import { depths, messages } from "../../infra/clients/depths.ts";
 import { declaredObjects, type StackOutputs } from "../../infra/base/outputs.ts";
 import { managementOf } from "../support/clients.ts";
 import type { Stack } from "./stack.ts";

@@ -1,5 +1,5 @@
 import { vhostOf } from "../../infra/change/change.ts";
-import { type Depth, depths } from "../../infra/change/depths.ts";
+import { type Depth, depths } from "../../infra/clients/depths.ts";
 import { declaredObjects, type StackOutputs } from "../../infra/base/outputs.ts";
 import { withChannel, withSession } from "./session.ts";
 

@@ -5,7 +5,7 @@ import { createServer } from "node:net";
 import { afterAll, beforeAll, describe, expect, it, onTestFinished } from "vitest";
 import { ONE_OF_EACH, project, type Project, stockPulumi } from "../support/project.ts";
 import { runningPid, stop } from "../support/servers.ts";
-import * as observe from "../servers/infra/stack/observe.ts";
+import * as observe from "../servers/infra/targets/local/observe.ts";
 
 const topology = {
   vhost: "a shop/ü",

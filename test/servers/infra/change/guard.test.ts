@@ -1,10 +1,10 @@
 import { describe, it, type TestContext } from "vitest";
-import { bind } from "../../../infra/change/bindings.ts";
-import { guard, type GuardOptions } from "../../../infra/change/guard.ts";
-import { holdingQueue, migrationLock } from "../../../infra/change/markers.ts";
-import { retire } from "../../../infra/change/retire.ts";
-import { api } from "../../../infra/clients/management.ts";
-import { ids, idsOf, openVhost } from "./support.ts";
+import { bind } from "../../../../infra/clients/bindings.ts";
+import { guard, type GuardOptions } from "../../../../infra/change/guard.ts";
+import { holdingQueue, migrationLock } from "../../../../infra/change/markers.ts";
+import { retire } from "../../../../infra/change/retire.ts";
+import { api } from "../../../../infra/clients/management.ts";
+import { ids, idsOf, openVhost } from "../../operations/support.ts";
 
 const NOTHING = { vhosts: [], exchanges: [], queues: [], bindings: [], policies: [] };
 const shop = (payments: object | null = {}, orders: object = {}) => ({

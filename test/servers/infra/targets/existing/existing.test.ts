@@ -1,11 +1,11 @@
 import { parseEnv } from "node:util";
 import { afterAll, beforeAll, describe, expect, it } from "vitest";
-import { connect } from "../../../../consumer-kit/index.ts";
-import { freePorts } from "../../../../infra/targets/local/ports.ts";
-import { verify } from "../../../../operations/verify/index.ts";
-import { certificates } from "../../../support/certificates.ts";
-import { project, type Project } from "../../../support/project.ts";
-import { privateBroker } from "../../../support/servers.ts";
+import { connect } from "../../../../../consumer-kit/index.ts";
+import { freePorts } from "../../../../../infra/targets/local/ports.ts";
+import { verify } from "../../../../../operations/verify/index.ts";
+import { certificates } from "../../../../support/certificates.ts";
+import { project, type Project } from "../../../../support/project.ts";
+import { privateBroker } from "../../../../support/servers.ts";
 
 const topology = (payments: object) => ({
   vhost: "shared",

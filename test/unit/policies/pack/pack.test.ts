@@ -1,7 +1,7 @@
 // The pack's reading of resources. test/servers/policies/engine.test.ts runs it under the engine.
 import { unknownCheckingProxy, unknownStringValue as UNKNOWN } from "@pulumi/policy/proxy.js";
 import { expect, test } from "vitest";
-import { crossGuardPolicies } from "../../../policies/index.ts";
+import { crossGuardPolicies } from "../../../../policies/index.ts";
 
 function resource(kind: string, name: string, props: object, rest: object = {}) {
   const type = kind.includes(":") ? kind : `rabbitmq:index/${kind[0]!.toLowerCase()}${kind.slice(1)}:${kind}`;

@@ -1,6 +1,6 @@
 import { type BrokerObjects, PREDECLARED_EXCHANGES } from "../../../topology/broker-objects.ts";
 import { compile, defineTopology } from "../../../topology/index.ts";
-import { objects } from "./objects.ts";
+import { objects } from "../policies/objects.ts";
 
 /** Runs the text of a topology file as `oncemq import` writes it, and compiles what it exports. */
 export function compileSource(source: string): BrokerObjects {

@@ -10,7 +10,7 @@ import { holdingQueue } from "../../../infra/change/markers.ts";
 import { api } from "../../../infra/clients/management.ts";
 import { verify } from "../../../operations/verify/index.ts";
 import { sharedRedis } from "../../support/servers.ts";
-import { ids, openVhost } from "./support.ts";
+import { ids, openVhost } from "../operations/support.ts";
 
 vi.mock(import("../../../cli/stack-option.ts"), async (original) => ({ ...(await original()), openStack: vi.fn() }));
 

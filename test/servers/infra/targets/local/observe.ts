@@ -3,9 +3,9 @@ import { readdirSync, readlinkSync } from "node:fs";
 import { join } from "node:path";
 import { connect } from "amqplib";
 import { Redis } from "ioredis";
-import { processesUnder, readOrEmpty } from "../../../../infra/supervisor/processes.ts";
-import { withMysql } from "../../../../operations/support/clients.ts";
-import type { Project } from "../../../support/project.ts";
+import { processesUnder, readOrEmpty } from "../../../../../infra/supervisor/processes.ts";
+import { withMysql } from "../../../../../operations/support/clients.ts";
+import type { Project } from "../../../../support/project.ts";
 
 export const serverDir = (project: Project, ...path: string[]) => join(project.dir, ".oncemq/servers/local", ...path);
 

@@ -1,4 +1,4 @@
-import { api, type Management } from "../clients/management.ts";
+import { api, type Management } from "./management.ts";
 
 /** A classic queue counts its messages when asked. A quorum queue's count is a sample, taken every five seconds. */
 export const SAMPLE_AGE_MS = 7000;

@@ -1,12 +1,12 @@
 import { createHash } from "node:crypto";
 import { afterAll, describe, it, type TestContext } from "vitest";
-import { chain, inbox, INBOX_TABLE_SQL, PermanentError, redisGuard } from "../../../consumer-kit/index.ts";
-import { runSql } from "../../../infra/targets/local/mysql.ts";
-import { freePorts } from "../../../infra/targets/local/ports.ts";
-import { forgetKey, KeyRecords, showKey } from "../../../operations/commands/key.ts";
-import { replay } from "../../../operations/parked/commands.ts";
-import { sharedMysql, sharedRedis, uniqueName } from "../../support/servers.ts";
-import { at, openVhost } from "./support.ts";
+import { chain, inbox, INBOX_TABLE_SQL, PermanentError, redisGuard } from "../../../../consumer-kit/index.ts";
+import { runSql } from "../../../../infra/targets/local/mysql.ts";
+import { freePorts } from "../../../../infra/targets/local/ports.ts";
+import { forgetKey, KeyRecords, showKey } from "../../../../operations/commands/key.ts";
+import { replay } from "../../../../operations/parked/commands.ts";
+import { sharedMysql, sharedRedis, uniqueName } from "../../../support/servers.ts";
+import { at, openVhost } from "../support.ts";
 
 const [redis, mysql] = await Promise.all([sharedRedis(), sharedMysql()]);
 const database = uniqueName("keys");

@@ -1,9 +1,9 @@
 import { parseEnv } from "node:util";
 import { describe, expect, it } from "vitest";
-import { appSql } from "../../../infra/config/mysql.ts";
-import { administratorConf } from "../../../infra/config/rabbitmq.ts";
-import { redisConf } from "../../../infra/config/redis.ts";
-import { environment } from "../../../infra/base/environment.ts";
+import { appSql } from "../../../../infra/config/mysql.ts";
+import { administratorConf } from "../../../../infra/config/rabbitmq.ts";
+import { redisConf } from "../../../../infra/config/redis.ts";
+import { environment } from "../../../../infra/base/environment.ts";
 
 const address = { host: "127.0.0.1", port: 1 };
 

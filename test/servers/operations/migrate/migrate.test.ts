@@ -1,13 +1,13 @@
 import { describe, it, type TestContext, vi } from "vitest";
-import { bind, bindingsTo } from "../../../infra/change/bindings.ts";
-import { holdingQueue, migrationLock } from "../../../infra/change/markers.ts";
-import { drift } from "../../../infra/change/drift.ts";
-import { liveObjects } from "../../../infra/clients/live.ts";
-import { api } from "../../../infra/clients/management.ts";
-import { type Session, withLocks, withSession } from "../../../operations/support/session.ts";
-import { planMigration } from "../../../operations/migrate/steps.ts";
-import { sharedBroker } from "../../support/servers.ts";
-import { ids, idsOf, openVhost, traffic } from "./support.ts";
+import { bind, bindingsTo } from "../../../../infra/clients/bindings.ts";
+import { holdingQueue, migrationLock } from "../../../../infra/change/markers.ts";
+import { drift } from "../../../../infra/change/drift.ts";
+import { liveObjects } from "../../../../infra/clients/live.ts";
+import { api } from "../../../../infra/clients/management.ts";
+import { type Session, withLocks, withSession } from "../../../../operations/support/session.ts";
+import { planMigration } from "../../../../operations/migrate/steps.ts";
+import { sharedBroker } from "../../../support/servers.ts";
+import { ids, idsOf, openVhost, traffic } from "../support.ts";
 
 vi.setConfig({ maxConcurrency: 16 });
 

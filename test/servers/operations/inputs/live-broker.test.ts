@@ -1,15 +1,15 @@
 import { execa } from "execa";
 import { beforeAll, expect, onTestFinished, test } from "vitest";
-import { api, withLogin } from "../../../infra/clients/management.ts";
-import { packagePath } from "../../../infra/base/package.ts";
-import { checkSource } from "../../../operations/commands/check.ts";
-import { importSource } from "../../../operations/commands/import.ts";
-import { readSource } from "../../../operations/inputs/source.ts";
-import { declare } from "../../support/declare.ts";
-import { sharedBroker, uniqueName } from "../../support/servers.ts";
-import { bind, DEDUP, dedupQueue, exchange, objects, policy, quorum } from "../../unit/policies/objects.ts";
-import { comparable, compileSource } from "../../unit/policies/round-trip.ts";
-import type { TestBroker } from "./harm.ts";
+import { api, withLogin } from "../../../../infra/clients/management.ts";
+import { packagePath } from "../../../../infra/base/package.ts";
+import { checkSource } from "../../../../operations/commands/check.ts";
+import { importSource } from "../../../../operations/commands/import.ts";
+import { readSource } from "../../../../operations/inputs/read-source.ts";
+import { declare } from "../../../support/declare.ts";
+import { sharedBroker, uniqueName } from "../../../support/servers.ts";
+import { bind, DEDUP, dedupQueue, exchange, objects, policy, quorum } from "../../../unit/policies/objects.ts";
+import { comparable, compileSource } from "../../../unit/topology/round-trip.ts";
+import type { TestBroker } from "../../policies/harm.ts";
 
 const vhost = uniqueName("rules/ü #");
 const declared = objects([

@@ -1,5 +1,5 @@
 import type { Binding } from "../../topology/broker-objects.ts";
-import { api, type Management } from "../clients/management.ts";
+import { api, type Management } from "./management.ts";
 
 export interface LiveBinding extends Binding {
   properties_key: string;

@@ -5,7 +5,7 @@ import { describe, expect, test } from "vitest";
 import { readDefinitions } from "../../../topology/definitions.ts";
 import { importDefinitions } from "../../../topology/import.ts";
 import { formatOmission, topologySource } from "../../../topology/source.ts";
-import { HOSTILE, shopText } from "./files.ts";
+import { HOSTILE, shopText } from "../policies/files.ts";
 import {
   bind,
   chain,
@@ -18,7 +18,7 @@ import {
   policy,
   queue,
   quorum,
-} from "./objects.ts";
+} from "../policies/objects.ts";
 import { comparable, compileSource } from "./round-trip.ts";
 
 function roundTrip(document: unknown) {

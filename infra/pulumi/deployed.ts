@@ -1,9 +1,9 @@
 import * as pulumi from "@pulumi/pulumi";
 import { policyValue } from "../../policies/pack/resources.ts";
 import type { Arguments, Binding } from "../../topology/broker-objects.ts";
-import { hasUnknown } from "../pulumi/converge.ts";
+import { hasUnknown } from "./converge.ts";
 import { retry } from "../base/wait.ts";
-import type { Deployed } from "./change.ts";
+import type { Deployed } from "../change/change.ts";
 
 interface WithArguments {
   arguments?: Arguments | null;

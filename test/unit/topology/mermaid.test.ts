@@ -1,8 +1,18 @@
 import { expect, test } from "vitest";
 import { Broker } from "../../../policies/broker.ts";
 import { mermaid } from "../../../topology/mermaid.ts";
-import { HOSTILE } from "./files.ts";
-import { bind, deadLetter, dedupQueue, defaultType, exchange, objects, type Part, policy, queue } from "./objects.ts";
+import { HOSTILE } from "../policies/files.ts";
+import {
+  bind,
+  deadLetter,
+  dedupQueue,
+  defaultType,
+  exchange,
+  objects,
+  type Part,
+  policy,
+  queue,
+} from "../policies/objects.ts";
 
 function draw(parts: Part[]) {
   const all = objects([defaultType("quorum"), ...parts]);

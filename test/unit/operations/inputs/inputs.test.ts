@@ -5,8 +5,8 @@ import { createServer } from "node:http";
 import type { AddressInfo } from "node:net";
 import { Readable } from "node:stream";
 import { describe, expect, onTestFinished, test } from "vitest";
-import { type CheckOptions, checkSource } from "../../../operations/commands/check.ts";
-import { folder, HOSTILE, SHOP, shopText } from "./files.ts";
+import { type CheckOptions, checkSource } from "../../../../operations/commands/check.ts";
+import { folder, HOSTILE, SHOP, shopText } from "../../policies/files.ts";
 
 const { write } = folder();
 const report = async (location: string, options: Partial<CheckOptions> = {}) =>

@@ -1,8 +1,8 @@
 // One suite for the embedded rabbitmq provider and for the official one, so that ours is no more lenient.
 import { afterAll, beforeAll, describe, expect, it } from "vitest";
-import { api, type Management } from "../../../../infra/clients/management.ts";
-import { project, type Project, stockPulumi } from "../../../support/project.ts";
-import { sharedBroker, uniqueName } from "../../../support/servers.ts";
+import { api, type Management } from "../../../../../infra/clients/management.ts";
+import { project, type Project, stockPulumi } from "../../../../support/project.ts";
+import { sharedBroker, uniqueName } from "../../../../support/servers.ts";
 
 /** Declares what resources.json lists. "$name" stands for the name output of an earlier resource. */
 const PROGRAM = `

@@ -2,11 +2,11 @@ import { readFileSync } from "node:fs";
 import { join } from "node:path";
 import { createConnection } from "mysql2/promise";
 import { afterAll, beforeAll, describe, expect, it } from "vitest";
-import { depthOf } from "../../../../infra/change/depths.ts";
-import { terminate } from "../../../../infra/supervisor/processes.ts";
-import { Management } from "../../../../infra/clients/management.ts";
-import { managementOf, withMysql } from "../../../../operations/support/clients.ts";
-import { project, type Project } from "../../../support/project.ts";
+import { depthOf } from "../../../../../infra/clients/depths.ts";
+import { terminate } from "../../../../../infra/supervisor/processes.ts";
+import { Management } from "../../../../../infra/clients/management.ts";
+import { managementOf, withMysql } from "../../../../../operations/support/clients.ts";
+import { project, type Project } from "../../../../support/project.ts";
 import * as observe from "./observe.ts";
 
 describe("the main job, with the default settings and the example topology", () => {

@@ -1,10 +1,10 @@
 import { describe, it, type TestContext } from "vitest";
-import { PermanentError, unguarded } from "../../../consumer-kit/index.ts";
-import { browsingLock } from "../../../infra/change/markers.ts";
-import { api } from "../../../infra/clients/management.ts";
-import * as parked from "../../../operations/parked/commands.ts";
-import type { Filter } from "../../../operations/parked/entry.ts";
-import { ids, idsOf, openVhost } from "./support.ts";
+import { PermanentError, unguarded } from "../../../../consumer-kit/index.ts";
+import { browsingLock } from "../../../../infra/change/markers.ts";
+import { api } from "../../../../infra/clients/management.ts";
+import * as parked from "../../../../operations/parked/commands.ts";
+import type { Filter } from "../../../../operations/parked/entry.ts";
+import { ids, idsOf, openVhost } from "../support.ts";
 
 async function deployed({ onTestFinished }: TestContext, payments: object = {}, orders: object = {}) {
   const vhost = await openVhost(onTestFinished);
