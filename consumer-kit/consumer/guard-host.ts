@@ -14,6 +14,7 @@ export function guardHost(
     consumer: name,
     backed: false,
     closed,
+    database: clients.database,
     redis: () => clients.redis(),
     mysql: () => clients.mysql(),
     storeError: (store, cause) =>

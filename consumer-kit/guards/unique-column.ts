@@ -1,9 +1,13 @@
-import type { Message, Unchecked } from "../core/message.ts";
-import { inboxId } from "../core/records.ts";
-import { identifier, type MysqlOptions, type Transaction, Transactions } from "../stores/mysql/transactions.ts";
+import type { KitTransaction, Transaction } from "../core/database.ts";
 import type { Guard, Job } from "../core/guard.ts";
+import type { Message, Unchecked } from "../core/message.ts";
+import type { Pool } from "../core/peers.ts";
+import { inboxId } from "../core/records.ts";
+import { requireName } from "../stores/sql/names.ts";
+import { RecordTable } from "../stores/sql/rows.ts";
+import { type OnDatabase, openSql, type SqlContext, type SqlOptions } from "./sql.ts";
 
-export interface UniqueColumnOptions<Body> extends MysqlOptions {
+export interface UniqueColumnOptions<Body> extends SqlOptions {
   table: string;
   /** The column with a unique index, which holds the message's key. */
   column: string;
@@ -13,8 +17,7 @@ export interface UniqueColumnOptions<Body> extends MysqlOptions {
   values?: (message: Message<Body>) => Record<string, unknown>;
 }
 
-export interface UniqueColumnContext {
-  tx: Transaction;
+export interface UniqueColumnContext<Tx = KitTransaction> extends SqlContext<Tx> {
   /** `half-finished`: an earlier attempt began and did not commit. Check or undo what it did outside `tx`. */
   state: "new" | "half-finished";
 }
@@ -25,60 +28,51 @@ const LAYER = "unique-column";
  * Keeps the record in a table of your own. The row is committed before the handler runs and marked finished with the
  * handler's writes, so a later attempt can tell that an earlier one stopped halfway.
  */
+export function uniqueColumn<Body = Unchecked, Tx = unknown>(
+  options: UniqueColumnOptions<Body> & OnDatabase<Tx>,
+): Guard<UniqueColumnContext<Tx>, Body, "exactly-once">;
+export function uniqueColumn<Body = Unchecked>(
+  options: UniqueColumnOptions<Body> & { pool: Pool },
+): Guard<UniqueColumnContext<Transaction>, Body, "exactly-once">;
 export function uniqueColumn<Body = Unchecked>(
   options: UniqueColumnOptions<Body>,
-): Guard<UniqueColumnContext, Body, "exactly-once"> {
-  const table = identifier("table", options.table);
-  const column = identifier("column", options.column);
-  const finished = identifier("finishedColumn", options.finishedColumn);
+): Guard<UniqueColumnContext, Body, "exactly-once">;
+export function uniqueColumn<Body>(options: UniqueColumnOptions<Body>): Guard<SqlContext<unknown>, Body, "exactly-once"> {
+  const table = requireName("table", options.table);
+  const column = requireName("column", options.column);
+  const finished = requireName("finishedColumn", options.finishedColumn);
   return {
     assurance: "exactly-once",
     transactional: true,
     single: true,
     async open(host) {
-      const check = `SELECT ${column}, ${finished} FROM ${table} LIMIT 0`;
-      const transactions = await Transactions.open(
-        host,
-        options,
-        LAYER,
-        check,
-        "Check the names given to uniqueColumn()",
-      );
-      return (jobs, next) =>
-        transactions.run(jobs, async (session) => {
-          const [job] = jobs as [Job<Body>];
-          // A row lock would end with the first commit. This one tells a live worker from a dead one until the second.
-          const name = `SHA2(CONCAT_WS('.', DATABASE(), '${inboxId(table, job.key)}'), 256)`;
-          const [[locked]] = await session.run<[[unknown]]>(`SELECT GET_LOCK(${name}, 0)`);
-          if (Number(locked) !== 1) return void (job.verdict = { status: "busy", layer: LAYER });
-          session.cleanup = `DO RELEASE_LOCK(${name})`;
+      const remedy = "Check the names given to uniqueColumn()";
+      const { store, run } = await openSql(host, options, { layer: LAYER, table, columns: [column, finished], remedy });
+      const rows = new RecordTable(store.dialect, table, column, finished);
+      return run(async (session, jobs, handle) => {
+        const [job] = jobs as [Job<Body>];
+        // A row lock would end with the first commit. This one tells a live worker from a dead one until the second.
+        session.cleanup = await store.dialect.tryLock(session, inboxId(rows.table, job.key));
+        if (!session.cleanup) return void (job.verdict = { status: "busy", layer: LAYER });
 
-          const [row] = await session.run<[string, unknown][]>(
-            `SELECT CAST(${column} AS CHAR), ${finished} IS NOT NULL FROM ${table} WHERE ${column} = ?`,
-            [job.key],
-          );
-          if (row && row[0] !== job.key) {
-            const detail = `Column ${column} cannot tell its key from ${JSON.stringify(row[0])}. Give it a binary collation`;
-            return void (job.verdict = { status: "conflict", layer: LAYER, detail });
-          }
-          if (row && Number(row[1]) === 1) return void (job.verdict = { status: "duplicate", layer: LAYER });
-          if (!row) {
-            // Left to a default, the row could pass for finished before its handler has run.
-            const others = { ...options.values?.(job.message), [options.finishedColumn]: null };
-            await session.insert(table, options.column, job.key, others);
-            await session.run("COMMIT AND CHAIN");
-          }
+        const row = await rows.find(session, job.key);
+        if (row && row.id !== job.key) {
+          const detail = `Column ${rows.keyColumn} cannot tell its key from ${JSON.stringify(row.id)}. Give it a binary collation`;
+          return void (job.verdict = { status: "conflict", layer: LAYER, detail });
+        }
+        if (row && row.state !== null) return void (job.verdict = { status: "duplicate", layer: LAYER });
+        if (!row) {
+          // The null is explicit: with a column default, the row could pass for finished before its handler has run.
+          const inserted = await rows.insert(session, job.key, null, options.values?.(job.message));
+          if (!inserted) return void (job.verdict = { status: "busy", layer: LAYER });
+          await session.restart("commit");
+        }
 
-          // Marked first, so that the row itself admits one finisher even if the named lock has gone astray.
-          const { affectedRows } = await session.run<{ affectedRows: number }>(
-            `UPDATE ${table} SET ${finished} = UTC_TIMESTAMP(3) WHERE ${column} = ? AND ${finished} IS NULL`,
-            [job.key],
-          );
-          if (affectedRows !== 1) {
-            throw new Error(`Expected one unfinished row in ${table}, found ${affectedRows}`);
-          }
-          await session.runHandler((tx) => next(jobs, { tx, state: row ? "half-finished" : "new" }));
-        });
+        // Marked first, so that the row itself admits one finisher even if the named lock was lost.
+        const marked = await rows.finish(session, job.key);
+        if (marked !== 1) throw new Error(`Expected one unfinished row in ${rows.table}, found ${marked}`);
+        await handle(jobs, { state: row ? "half-finished" : "new" });
+      });
     },
   };
 }

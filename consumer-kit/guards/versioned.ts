@@ -1,20 +1,17 @@
+import type { Transaction } from "../core/database.ts";
 import { UnusableError } from "../core/errors.ts";
 import { readKey } from "../core/keys.ts";
 import type { Message, Unchecked } from "../core/message.ts";
-import {
-  DUPLICATE_ENTRY,
-  errnoOf,
-  identifier,
-  type MysqlOptions,
-  type Session,
-  type Transaction,
-  Transactions,
-} from "../stores/mysql/transactions.ts";
 import type { Guard, Job, Verdict } from "../core/guard.ts";
+import type { Pool } from "../core/peers.ts";
+import type { Sql } from "../stores/sql/dialect.ts";
+import { requireName } from "../stores/sql/names.ts";
+import { RecordTable } from "../stores/sql/rows.ts";
+import { type OnDatabase, openSql, type SqlContext, type SqlOptions } from "./sql.ts";
 
 type Value<Body> = (message: Message<Body>) => string | number | bigint | null | undefined;
 
-export interface VersionedOptions<Body> extends MysqlOptions {
+export interface VersionedOptions<Body> extends SqlOptions {
   table: string;
   /** A column with a unique index. Default: `id`. */
   idColumn?: string;
@@ -36,16 +33,21 @@ export interface VersionedOptions<Body> extends MysqlOptions {
 const LAYER = "version";
 
 /** Moves a row of your own to the message's version, in the handler's transaction. Old and repeated versions are stale. */
+export function versioned<Body = Unchecked, Tx = unknown>(
+  options: VersionedOptions<Body> & OnDatabase<Tx>,
+): Guard<SqlContext<Tx>, Body, "exactly-once">;
 export function versioned<Body = Unchecked>(
-  options: VersionedOptions<Body>,
-): Guard<{ tx: Transaction }, Body, "exactly-once"> {
-  const { idColumn = "id", versionColumn = "version", create } = options;
-  const table = identifier("table", options.table);
-  const idName = identifier("idColumn", idColumn);
-  const versionName = identifier("versionColumn", versionColumn);
+  options: VersionedOptions<Body> & { pool: Pool },
+): Guard<SqlContext<Transaction>, Body, "exactly-once">;
+export function versioned<Body = Unchecked>(options: VersionedOptions<Body>): Guard<SqlContext, Body, "exactly-once">;
+export function versioned<Body>(options: VersionedOptions<Body>): Guard<SqlContext<unknown>, Body, "exactly-once"> {
+  const { create } = options;
+  const table = requireName("table", options.table);
+  const idColumn = requireName("idColumn", options.idColumn ?? "id");
+  const versionColumn = requireName("versionColumn", options.versionColumn ?? "version");
   const skips = options.gaps === "skip";
 
-  async function advance(session: Session, message: Message<Body>): Promise<Verdict | undefined> {
+  async function advance(sql: Sql, rows: RecordTable, message: Message<Body>): Promise<Verdict | undefined> {
     const id = readKey(message, options.id, "row's id");
     const text = readKey(message, options.version, "version");
     if (!/^\d+$/.test(text)) throw new UnusableError("bad-key", `The version must be a whole number, but is "${text}"`);
@@ -56,38 +58,19 @@ export function versioned<Body = Unchecked>(
       detail: `Version ${version} of ${id} ${detail}`,
     });
 
-    const [row] = await session.run<[string, string | null][]>(
-      `SELECT CAST(${idName} AS CHAR), CAST(${versionName} AS CHAR) FROM ${table} WHERE ${idName} = ?`,
-      [id],
-    );
-    if (row && row[0] !== id) {
-      const detail = `Column ${idName} cannot tell ${JSON.stringify(id)} from ${JSON.stringify(row[0])}. Give it a binary collation`;
+    const row = await rows.find(sql, id);
+    if (row && row.id !== id) {
+      const detail = `Column ${rows.keyColumn} cannot tell ${JSON.stringify(id)} from ${JSON.stringify(row.id)}. Give it a binary collation`;
       return { status: "conflict", layer: LAYER, detail };
     }
-    const current = BigInt(row?.[1] ?? 0);
+    const current = BigInt(row?.state ?? 0);
     if (row && version <= current) return { status: "stale", layer: LAYER };
     if (!row && !create) return early("came before its row exists");
     if (!skips && version > current + 1n) return early(`came while the row is at version ${current}`);
 
+    const written = await (row ? rows.advance(sql, id, current, version) : rows.insert(sql, id, text, create?.(message)));
     // Another writer got in between the read and the write. The message is offered again, and judged by the new row.
-    const overtaken: Verdict = { status: "busy", layer: LAYER };
-    if (row) {
-      const { affectedRows } = await session.run<{ affectedRows: number }>(
-        `UPDATE ${table} SET ${versionName} = ${version} WHERE ${idName} = ? AND COALESCE(${versionName}, 0) = ${current}`,
-        [id],
-      );
-      return affectedRows > 0 ? undefined : overtaken;
-    }
-    try {
-      await session.insert(table, idColumn, id, { ...create?.(message), [versionColumn]: text });
-      return undefined;
-    } catch (error) {
-      if (errnoOf(error) !== DUPLICATE_ENTRY) throw error;
-      // The clash may be in another unique column, which no wait would cure.
-      const rivals = await session.run<unknown[]>(`SELECT 1 FROM ${table} WHERE ${idName} = ? FOR SHARE`, [id]);
-      if (rivals.length === 0) throw error;
-      return overtaken;
-    }
+    return written ? undefined : { status: "busy", layer: LAYER };
   }
 
   return {
@@ -103,14 +86,14 @@ export function versioned<Body = Unchecked>(
       };
     },
     async open(host) {
-      const check = `SELECT ${idName}, ${versionName} FROM ${table} LIMIT 0`;
-      const transactions = await Transactions.open(host, options, LAYER, check, "Check the names given to versioned()");
-      return (jobs, next) =>
-        transactions.run(jobs, async (session) => {
-          const [job] = jobs as [Job<Body>];
-          job.verdict = await advance(session, job.message);
-          if (!job.verdict) await session.runHandler((tx) => next(jobs, { tx }));
-        });
+      const remedy = "Check the names given to versioned()";
+      const { store, run } = await openSql(host, options, { layer: LAYER, table, columns: [idColumn, versionColumn], remedy });
+      const rows = new RecordTable(store.dialect, table, idColumn, versionColumn);
+      return run(async (session, jobs, handle) => {
+        const [job] = jobs as [Job<Body>];
+        job.verdict = await advance(session, rows, job.message);
+        if (!job.verdict) await handle(jobs);
+      });
     },
   };
 }

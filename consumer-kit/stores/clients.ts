@@ -1,3 +1,4 @@
+import type { Database } from "../core/database.ts";
 import { type Environment, flag, type Tls } from "../core/environment.ts";
 import type { Reporter } from "../core/events.ts";
 import { peer, type Pool, type Redis } from "../core/peers.ts";
@@ -7,13 +8,11 @@ import { RedisClient } from "./redis/client.ts";
 
 const POOL_SIZE = 16;
 
-/** Errors that waiting will not cure. Others are outages, which a consumer sits out. */
-export const MISCONFIGURED = /certificate|secure connection/i;
-
 /** The options of `connect()` that name a store. */
 interface ClientOptions {
   redis?: string | Redis;
   mysql?: string | Pool;
+  database?: Database;
 }
 
 /** The kit's Redis client and MySQL pool: the caller's, or its own, which are made when a guard first asks. */
@@ -34,6 +33,11 @@ export class Clients {
 
   redis(): Promise<Redis> {
     return this.#redis.get();
+  }
+
+  /** What `connect()` was given as `database`. Without one, the database is `mysql()`. */
+  get database(): Database | undefined {
+    return this.#options.database;
   }
 
   async mysql(): Promise<Pool> {

@@ -1,0 +1,39 @@
+/**
+ * - `contention`: a deadlock or a lock timeout. Another try may succeed.
+ * - `interrupted`: the connection is lost or cannot write. It is an outage, unless one handler causes it every time.
+ * - `duplicate`: a unique index refused a row.
+ * - `login`, `setup`: a wrong password; a missing privilege, database, table or column.
+ */
+export type ErrorKind = "contention" | "interrupted" | "duplicate" | "login" | "setup";
+
+/** One of the kit's statements got no answer in time. */
+export class StatementTimeoutError extends Error {
+  override readonly name = "StatementTimeoutError";
+}
+
+/** The properties under which Drizzle, Sequelize, TypeORM and Prisma keep the driver's error. */
+const WRAPPERS = ["cause", "parent", "driverError", "meta", "driverAdapterError"];
+
+/** An error and all that it wraps, the innermost first. */
+export function unwrap(error: unknown): Record<string, unknown>[] {
+  const found = new Set<Record<string, unknown>>();
+  const visit = (value: unknown): void => {
+    if (typeof value !== "object" || value === null || found.has(value as never) || found.size > 20) return;
+    found.add(value as never);
+    for (const name of WRAPPERS) visit((value as Record<string, unknown>)[name]);
+  };
+  visit(error);
+  return [...found].reverse();
+}
+
+/** Turns lists of codes by kind into the kind of each code. */
+export const byCode = <Code>(kinds: Partial<Record<ErrorKind, Code[]>>): Map<Code, ErrorKind> =>
+  new Map(Object.entries(kinds).flatMap(([kind, codes]) => codes.map((code) => [code, kind as ErrorKind] as const)));
+
+const NETWORK_CODES = /^(ECONN(RESET|REFUSED|ABORTED)|EPIPE|ETIMEDOUT|E(HOST|NET)(UNREACH|DOWN))$/;
+
+/** Whether the client, and not the server, reports that the connection failed. */
+export const isDisconnection = (error: unknown): boolean =>
+  unwrap(error).some(
+    (inner) => inner instanceof StatementTimeoutError || inner.fatal === true || NETWORK_CODES.test(String(inner.code)),
+  );

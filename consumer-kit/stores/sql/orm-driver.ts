@@ -1,0 +1,40 @@
+import type { Database } from "../../core/database.ts";
+import { StoreError } from "../../core/errors.ts";
+import type { Connection, Dialect, Driver } from "./dialect.ts";
+
+/** Gets each connection by opening one of the ORM's transactions, and runs the kit's statements through it. */
+export function ormDriver<Tx>(database: Database<Tx>, dialect: Dialect): Driver<Tx> {
+  const within = (tx: Tx): Pick<Connection, "write" | "read"> => ({
+    write: async (sql) => database.write(tx, sql),
+    read: async (sql) => database.read(tx, sql),
+  });
+  return {
+    dialect,
+    size: database.poolSize ?? Infinity,
+    within,
+    use: <Result>(work: (connection: Connection<Tx>) => Promise<Result>) =>
+      new Promise<Result>((resolve, reject) => {
+        let outcome: Promise<Result> | undefined;
+        const lend = async (tx: Tx): Promise<void> => {
+          let cleanUp: (() => Promise<void>) | undefined;
+          outcome = work({
+            ...within(tx),
+            ownedByOrm: true,
+            inTransaction: true,
+            lend: (send) => database.intercept?.(tx, send) ?? tx,
+            discard: (given) => (cleanUp = given),
+          });
+          await outcome.catch(() => undefined);
+          if (!cleanUp) return void (await outcome);
+          // The message need not wait for a statement that is still running. The connection keeps its place in the pool.
+          resolve(outcome);
+          await cleanUp();
+          throw new Error("The kit gave up this transaction");
+        };
+        // The kit has committed or rolled back by now, so the ORM's own ending cannot change the outcome.
+        const ended = (error: unknown): void =>
+          outcome ? resolve(outcome) : reject(new StoreError(dialect.name, error));
+        (async () => database.transaction(lend))().then(ended, ended);
+      }),
+  };
+}

@@ -1,0 +1,50 @@
+import { StoreError } from "../../core/errors.ts";
+import type { BeginOptions, Dialect, Driver, Sql } from "./dialect.ts";
+import { plainSql, Session } from "./session.ts";
+import { Slots } from "./slots.ts";
+
+export const DEFAULT_TIMEOUT_MS = 60_000;
+
+/** One pool or ORM, shared by every guard and relay that uses it. */
+export class SqlStore<Tx = unknown> {
+  readonly dialect: Dialect;
+  readonly driver: Driver<Tx>;
+  readonly slots: Slots;
+
+  constructor(driver: Driver<Tx>) {
+    this.dialect = driver.dialect;
+    this.driver = driver;
+    this.slots = new Slots(driver.size);
+  }
+
+  /** Runs the kit's statements in a transaction of the caller's, or in a handler's `tx`. Errors pass unchanged. */
+  within(tx: Tx): Sql {
+    return plainSql(this.dialect, this.driver.within(tx));
+  }
+
+  /** Lends a connection, when it is the caller's turn. */
+  session<Result>(timeoutMs: number, work: (session: Session<Tx>) => Promise<Result>): Promise<Result> {
+    return this.slots.run(() =>
+      this.driver.use((connection) => work(new Session(this.dialect, connection, timeoutMs))),
+    );
+  }
+
+  /** Runs a short transaction of the kit's own, once. Any failure is a `StoreError`, with the server's error as its cause. */
+  transaction<Result>(
+    work: (sql: Sql) => Promise<Result>,
+    options: BeginOptions & { timeoutMs?: number } = {},
+  ): Promise<Result> {
+    return this.session(options.timeoutMs ?? DEFAULT_TIMEOUT_MS, async (session) => {
+      try {
+        await session.begin(options);
+        const result = await work(session);
+        await session.commit(false);
+        return result;
+      } catch (error) {
+        if (this.dialect.classify(session.fatalError) === "interrupted") session.discard();
+        else await session.rollback();
+        throw new StoreError(this.dialect.name, error);
+      }
+    });
+  }
+}
