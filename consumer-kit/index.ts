@@ -20,4 +20,4 @@ export type { Manifest } from "./core/manifest.ts";
 export type { Message } from "./core/message.ts";
 export type { PublishOptions } from "./publisher/outgoing.ts";
 export type { ConnectOptions } from "./settings.ts";
-export type { Transaction } from "./stores/mysql/transactions.ts";
+export type { Database, Transaction } from "./core/database.ts";

@@ -7,6 +7,7 @@ import { type Consumer, QueueConsumer } from "./consumer/consumer.ts";
 import { CloseDeadline, type CloseOptions } from "./consumer/deadline.ts";
 import { type BatchOptions, type ConsumeOptions, plan } from "./consumer/options.ts";
 import type { AnyHandler } from "./consumer/handler-runner.ts";
+import type { Database, Transaction, WithTransaction } from "./core/database.ts";
 import { list } from "./core/environment.ts";
 import { type KitEvents, type PublishResult, Reporter } from "./core/events.ts";
 import type { Assurance } from "./core/guard.ts";
@@ -19,7 +20,8 @@ import { Publisher, publisherLimits } from "./publisher/publisher.ts";
 import { type ConnectOptions, readManifest, readTls } from "./settings.ts";
 import { Clients } from "./stores/clients.ts";
 
-export interface Kit extends EventEmitter<KitEvents> {
+/** `Tx` is the type of a transaction on the kit's database. */
+export interface Kit<Tx = Transaction> extends EventEmitter<KitEvents> {
   /** Connected, not blocked by a broker alarm, and with every consumer subscribed. For a readiness probe. */
   readonly ready: boolean;
 
@@ -36,14 +38,14 @@ export interface Kit extends EventEmitter<KitEvents> {
   consume<Body = Unchecked, Context = object, Promised extends Assurance = Assurance>(
     queue: string,
     options: ConsumeOptions<Body, Context, Promised>,
-    handler: (message: Message<Body>, context: Context & HandlerContext) => unknown,
+    handler: (message: Message<Body>, context: WithTransaction<Context, Tx> & HandlerContext) => unknown,
   ): Promise<Consumer<Promised>>;
 
   /** The same for many messages at once, in one transaction. A batch that fails is split to find the message at fault. */
   consumeBatch<Body = Unchecked, Context = object, Promised extends Assurance = Assurance>(
     queue: string,
     options: BatchOptions<Body, Context, Promised>,
-    handler: (messages: Message<Body>[], context: Context & HandlerContext) => unknown,
+    handler: (messages: Message<Body>[], context: WithTransaction<Context, Tx> & HandlerContext) => unknown,
   ): Promise<Consumer<Promised>>;
 
   /** Drains the consumers, waits for pending publishes, and closes the connections that the kit opened. */
@@ -51,6 +53,8 @@ export interface Kit extends EventEmitter<KitEvents> {
 }
 
 /** Connects to RabbitMQ, by default as the variables of `oncemq env` say. Redis and MySQL follow when a guard asks. */
+export function connect<Tx>(options: ConnectOptions & { database: Database<Tx> }): Promise<Kit<Tx>>;
+export function connect(options?: ConnectOptions): Promise<Kit>;
 export function connect(options: ConnectOptions = {}): Promise<Kit> {
   return ConnectedKit.open(options);
 }

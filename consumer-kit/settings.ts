@@ -1,5 +1,6 @@
 import type { ConnectionOptions } from "node:tls";
 import type { Channels } from "./broker/connection.ts";
+import type { Database } from "./core/database.ts";
 import type { Environment, Tls } from "./core/environment.ts";
 import type { Manifest } from "./core/manifest.ts";
 import type { Pool, Redis, Registry } from "./core/peers.ts";
@@ -14,6 +15,8 @@ export interface ConnectOptions {
   redis?: string | Redis;
   /** A URL, or your own `mysql2/promise` pool, which the kit never closes. */
   mysql?: string | Pool;
+  /** The database of the SQL guards and the outbox, such as `fromPg(pool)`. The kit never closes it. Default: `mysql`. */
+  database?: Database;
   /** What the broker's exchanges and queues look like. Default: `ONCEMQ_TOPOLOGY`. */
   manifest?: Manifest;
   /** PEM certificates to trust in place of Node's own. Default: `ONCEMQ_CA`, which holds them in base64. */

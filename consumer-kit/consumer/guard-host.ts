@@ -1,4 +1,4 @@
-import { StoreError } from "../core/errors.ts";
+import { describe, StoreError } from "../core/errors.ts";
 import type { Reporter } from "../core/events.ts";
 import type { GuardHost } from "../core/guard.ts";
 import type { Clients } from "../stores/clients.ts";
@@ -19,6 +19,14 @@ export function guardHost(
     mysql: () => clients.mysql(),
     storeError: (store, cause) =>
       reporter.storeError(queue, cause instanceof StoreError ? cause : new StoreError(store, cause)),
+    problem: (what, cause, jobs = []) => {
+      const ids = jobs.map(({ message, key }) => JSON.stringify(message.messageId ?? key));
+      const subject = ids.length > 0 ? `, message ${ids.slice(0, 10).join(", ")}` : "";
+      reporter.problem(
+        `${what} (queue "${queue}")`,
+        subject ? new Error(`${describe(cause)}${subject}`, { cause }) : cause,
+      );
+    },
     leaseLost: ({ key }, layer) => reporter.emit("leaseLost", { queue, key, layer }),
     waitUntil: (work) => {
       const forget = (): void => void background.delete(ended);

@@ -1,3 +1,4 @@
+import type { Database } from "./database.ts";
 import type { Message, Unchecked } from "./message.ts";
 import type { Pool, Redis } from "./peers.ts";
 
@@ -71,10 +72,14 @@ export interface GuardHost {
   readonly backed: boolean;
   /** Aborts when the consumer has stopped. */
   readonly closed: AbortSignal;
+  /** What `connect()` was given as `database`. Without one, the kit's database is `mysql()`. */
+  readonly database?: Database;
   redis(): Promise<Redis>;
   mysql(): Promise<Pool>;
   /** Reports a store's error that the guard works around. */
   storeError(store: string, cause: unknown): void;
+  /** Reports trouble with some messages as a `problem` event that names them and their queue. */
+  problem?(what: string, cause: unknown, jobs?: Job[]): void;
   /** Reports a lost claim without disturbing the handler. */
   leaseLost(job: Job, layer: string): void;
   /** Work that `close()` should wait for. */

@@ -3,7 +3,9 @@ import { cache, type CacheOptions } from "./cache.ts";
 import type { Assurance, Guard, GuardRun } from "../core/guard.ts";
 import { inbox, type InboxOptions } from "./inbox.ts";
 import { redisGuard, type RedisGuardOptions } from "./redis.ts";
-import type { Transaction } from "../stores/mysql/transactions.ts";
+import type { OnDatabase, SqlContext } from "./sql.ts";
+import type { Transaction } from "../core/database.ts";
+import type { Pool } from "../core/peers.ts";
 
 type ContextOf<Guards> = Guards extends [Guard<infer First>, ...infer Rest] ? First & ContextOf<Rest> : object;
 type Strongest<Each> = "exactly-once" extends Each
@@ -53,6 +55,13 @@ export interface LayeredOptions {
 }
 
 /** The cache, then Redis, then the inbox. Redis is marked after the commit, and is passed by while it is down. */
-export function layered(options: LayeredOptions = {}): Guard<{ tx: Transaction }, unknown, "exactly-once"> {
+export function layered<Tx>(
+  options: LayeredOptions & { inbox: OnDatabase<Tx> },
+): Guard<SqlContext<Tx>, unknown, "exactly-once">;
+export function layered(
+  options: LayeredOptions & { inbox: { pool: Pool } },
+): Guard<SqlContext<Transaction>, unknown, "exactly-once">;
+export function layered(options?: LayeredOptions): Guard<SqlContext, unknown, "exactly-once">;
+export function layered(options: LayeredOptions = {}): Guard<SqlContext<unknown>, unknown, "exactly-once"> {
   return chain(cache(options.cache), redisGuard(options.redis), inbox(options.inbox));
 }

@@ -66,7 +66,12 @@ export function inbox(options: InboxOptions = {}): Guard<SqlContext<unknown>, un
 }
 
 /** Deletes expired rows in small steps, until the consumer closes. */
-async function keepPruned(host: GuardHost, store: string, step: () => Promise<number>, intervalMs: number): Promise<void> {
+async function keepPruned(
+  host: GuardHost,
+  store: string,
+  step: () => Promise<number>,
+  intervalMs: number,
+): Promise<void> {
   let waitMs = intervalMs * Math.random();
   while ((await pause(waitMs, host.closed), !host.closed.aborted)) {
     waitMs = intervalMs;

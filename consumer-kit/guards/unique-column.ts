@@ -37,7 +37,9 @@ export function uniqueColumn<Body = Unchecked>(
 export function uniqueColumn<Body = Unchecked>(
   options: UniqueColumnOptions<Body>,
 ): Guard<UniqueColumnContext, Body, "exactly-once">;
-export function uniqueColumn<Body>(options: UniqueColumnOptions<Body>): Guard<SqlContext<unknown>, Body, "exactly-once"> {
+export function uniqueColumn<Body>(
+  options: UniqueColumnOptions<Body>,
+): Guard<SqlContext<unknown>, Body, "exactly-once"> {
   const table = requireName("table", options.table);
   const column = requireName("column", options.column);
   const finished = requireName("finishedColumn", options.finishedColumn);

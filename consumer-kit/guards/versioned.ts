@@ -68,7 +68,9 @@ export function versioned<Body>(options: VersionedOptions<Body>): Guard<SqlConte
     if (!row && !create) return early("came before its row exists");
     if (!skips && version > current + 1n) return early(`came while the row is at version ${current}`);
 
-    const written = await (row ? rows.advance(sql, id, current, version) : rows.insert(sql, id, text, create?.(message)));
+    const written = await (row
+      ? rows.advance(sql, id, current, version)
+      : rows.insert(sql, id, text, create?.(message)));
     // Another writer got in between the read and the write. The message is offered again, and judged by the new row.
     return written ? undefined : { status: "busy", layer: LAYER };
   }
@@ -87,7 +89,12 @@ export function versioned<Body>(options: VersionedOptions<Body>): Guard<SqlConte
     },
     async open(host) {
       const remedy = "Check the names given to versioned()";
-      const { store, run } = await openSql(host, options, { layer: LAYER, table, columns: [idColumn, versionColumn], remedy });
+      const { store, run } = await openSql(host, options, {
+        layer: LAYER,
+        table,
+        columns: [idColumn, versionColumn],
+        remedy,
+      });
       const rows = new RecordTable(store.dialect, table, idColumn, versionColumn);
       return run(async (session, jobs, handle) => {
         const [job] = jobs as [Job<Body>];

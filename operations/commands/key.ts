@@ -1,11 +1,13 @@
 import { EventEmitter } from "node:events";
-import type { RowDataPacket } from "mysql2/promise";
 import { Reporter } from "../../consumer-kit/core/events.ts";
 import { keyPart } from "../../consumer-kit/core/keys.ts";
 import { consumerName, inboxId, parseRedisRecord, redisKey } from "../../consumer-kit/core/records.ts";
 import type { Environment } from "../../consumer-kit/core/environment.ts";
 import { readTls } from "../../consumer-kit/settings.ts";
 import { Clients } from "../../consumer-kit/stores/clients.ts";
+import { databasesWith, deleteInboxRow, type InboxRow, readInboxRow } from "../../consumer-kit/stores/mysql/inbox.ts";
+import { openStore } from "../../consumer-kit/stores/open-store.ts";
+import type { Sql } from "../../consumer-kit/stores/sql/dialect.ts";
 import { vhostOf } from "../../infra/change/change.ts";
 import { declaredObjects, type StackOutputs } from "../../infra/base/outputs.ts";
 import { findParked, parkedAdvice, parkedRows } from "../parked/by-key.ts";
@@ -23,7 +25,7 @@ export interface KeyQuery {
 interface Records {
   /** Undefined when there is no such server, and null when it has no record. */
   redis?: { state: "processing" | "completed"; payloadHash?: string; expiresInMs: number } | null;
-  inbox?: { database: string; processedAt: string; expiresAt: string; payloadHash: string | null }[];
+  inbox?: InboxRow[];
 }
 
 const OTHER_CAUSES =
@@ -79,8 +81,7 @@ export class KeyRecords {
   /** Deletes what `read` found. The inbox goes first, or a duplicate that came in between would mark Redis again. */
   async forget({ redis, inbox = [] }: Records): Promise<void> {
     for (const { database } of inbox) {
-      const where = [database, this.#table, inboxId(this.consumer, this.key)];
-      await (await this.#clients.mysql()).query("DELETE FROM ??.?? WHERE id = UNHEX(?)", where);
+      await this.#inMysql((sql) => deleteInboxRow(sql, database, this.#table, inboxId(this.consumer, this.key)));
     }
     if (redis === undefined) return;
     await (await this.#clients.redis()).eval(FORGET_UNLESS_CLAIMED, 1, redisKey(this.consumer, this.key));
@@ -104,25 +105,18 @@ export class KeyRecords {
   }
 
   /** Looks in the URL's database or, when it names none, in every database that has the table. */
-  async #readInbox(): Promise<Records["inbox"]> {
-    const pool = await this.#clients.mysql();
-    const [places] = await pool.query<RowDataPacket[]>(
-      "SELECT table_schema AS name FROM information_schema.tables " +
-        "WHERE table_name = ? AND table_schema = COALESCE(DATABASE(), table_schema)",
-      [this.#table],
-    );
-    if (places.length === 0) return undefined;
-    const iso = (column: string): string => `DATE_FORMAT(${column}, '%Y-%m-%dT%TZ')`;
-    const found = await Promise.all(
-      places.map(({ name }) =>
-        pool.query<RowDataPacket[]>(
-          `SELECT ? AS \`database\`, ${iso("processed_at")} AS processedAt, ${iso("expires_at")} AS expiresAt, ` +
-            "LOWER(HEX(payload_hash)) AS payloadHash FROM ??.?? WHERE id = UNHEX(?)",
-          [name, name, this.#table, inboxId(this.consumer, this.key)],
-        ),
-      ),
-    );
-    return found.flatMap(([rows]) => rows) as Records["inbox"];
+  #readInbox(): Promise<Records["inbox"]> {
+    return this.#inMysql(async (sql) => {
+      const databases = await databasesWith(sql, this.#table);
+      const id = inboxId(this.consumer, this.key);
+      const found = await Promise.all(databases.map((database) => readInboxRow(sql, database, this.#table, id)));
+      return databases.length === 0 ? undefined : found.flat();
+    });
+  }
+
+  async #inMysql<Result>(work: (sql: Sql) => Promise<Result>): Promise<Result> {
+    const store = await openStore(await this.#clients.mysql());
+    return store.transaction(work).catch((error: Error) => Promise.reject(error.cause as Error));
   }
 }
 

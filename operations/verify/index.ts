@@ -1,4 +1,5 @@
 import type { RowDataPacket } from "mysql2/promise";
+import { TRIAL_INSERT_SQL } from "../../consumer-kit/stores/mysql/inbox.ts";
 import { assertClusterReady } from "../../infra/clients/cluster.ts";
 import { drift } from "../../infra/change/drift.ts";
 import { vhostOf } from "../../infra/change/change.ts";
@@ -99,7 +100,7 @@ async function verifyMysql(administrator: Environment, apps: Record<string, Envi
   for (const [app, environment] of Object.entries(apps)) {
     await withMysql(environment, async (connection) => {
       await connection.beginTransaction();
-      await connection.query("INSERT INTO oncemq_inbox (id) VALUES (RANDOM_BYTES(32))");
+      await connection.query(TRIAL_INSERT_SQL);
       await connection.rollback();
     }).catch((cause: Error) => {
       throw new Error(`The app "${app}" cannot write to its inbox: ${cause.message}`, { cause });

@@ -87,7 +87,8 @@ export class MysqlDriver implements Driver<Transaction> {
   constructor(pool: Pool) {
     if ("promise" in pool) throw new TypeError("The pool must come from mysql2/promise. Pass pool.promise()");
     this.#pool = pool;
-    this.size = (pool.pool as { config?: { connectionLimit?: number } } | undefined)?.config?.connectionLimit || Infinity;
+    this.size =
+      (pool.pool as { config?: { connectionLimit?: number } } | undefined)?.config?.connectionLimit || Infinity;
   }
 
   async use<Result>(work: (connection: Connection<Transaction>) => Promise<Result>): Promise<Result> {

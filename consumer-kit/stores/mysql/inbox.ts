@@ -34,7 +34,9 @@ export const inbox: InboxStatements = {
   /** Deletes by primary key, since a range delete would lock gaps that new keys need. */
   async prune(sql, table, limit) {
     const expired = "expires_at < UTC_TIMESTAMP()";
-    const rows = await sql.read(`SELECT HEX(id) AS id FROM ${table} WHERE ${expired} ORDER BY expires_at LIMIT ${limit}`);
+    const rows = await sql.read(
+      `SELECT HEX(id) AS id FROM ${table} WHERE ${expired} ORDER BY expires_at LIMIT ${limit}`,
+    );
     if (rows.length > 0) await sql.write(`DELETE FROM ${table} WHERE id IN (${idList(rows)}) AND ${expired}`);
     return rows.length;
   },

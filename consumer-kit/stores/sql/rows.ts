@@ -23,7 +23,9 @@ export class RecordTable {
   /** The row that the key column takes for `key`, as text. Its own key may differ, by collation or conversion. */
   async find(sql: Sql, key: string, lock = false): Promise<{ id: string; state: string | null } | undefined> {
     const columns = `${sql.dialect.asText(this.keyColumn)} AS id, ${sql.dialect.asText(this.#state)} AS state`;
-    const rows = await sql.read(`SELECT ${columns} FROM ${this.table} ${this.#where(sql, key)}${lock ? " FOR SHARE" : ""}`);
+    const rows = await sql.read(
+      `SELECT ${columns} FROM ${this.table} ${this.#where(sql, key)}${lock ? " FOR SHARE" : ""}`,
+    );
     return rows[0] as { id: string; state: string | null } | undefined;
   }
 
