@@ -1,6 +1,8 @@
 export { connect, type Kit } from "./kit.ts";
 export { PermanentError, PublishError, StoreError } from "./core/errors.ts";
 export { INBOX_TABLE_SQL } from "./stores/mysql/tables.ts";
+export { schemaSql } from "./stores/schema.ts";
+export { fromPg } from "./adapters/pg.ts";
 export { fingerprint } from "./core/keys.ts";
 
 export { cache } from "./guards/cache.ts";

@@ -40,7 +40,8 @@ export function inbox(options: InboxOptions = {}): Guard<SqlContext<unknown>, un
         layer: LAYER,
         table: name,
         columns: ["id", "payload_hash", "expires_at"],
-        remedy: "The inbox table belongs in the handler's database: create it there with INBOX_TABLE_SQL",
+        remedy:
+          "The inbox table belongs in the handler's database: create it there with schemaSql() or INBOX_TABLE_SQL",
       });
       const { dialect } = store;
       const table = dialect.quote(name);

@@ -1,5 +1,6 @@
 import type { Database } from "../core/database.ts";
 import type { Pool } from "../core/peers.ts";
+import type { PgDatabase } from "../core/pg.ts";
 import { mysql } from "./mysql/dialect.ts";
 import { MysqlDriver } from "./mysql/driver.ts";
 import type { Driver } from "./sql/dialect.ts";
@@ -23,5 +24,7 @@ async function driverOf(source: Database | Pool): Promise<Driver> {
   }
   await source.check?.();
   if (source.dialect === "mysql") return ormDriver(source, mysql);
+  if ("pgPool" in source) return (await import("./postgres/driver.ts")).pgDriver(source as PgDatabase);
+  if (source.dialect === "postgres") return ormDriver(source, (await import("./postgres/dialect.ts")).postgres);
   throw new TypeError(`A database's dialect must be "mysql" or "postgres", but is ${JSON.stringify(source.dialect)}`);
 }

@@ -47,7 +47,7 @@ export async function installTools(progress?: (text: string) => void): Promise<T
   return { bin: join(prefix, "bin"), rabbitmqHome: join(prefix, "lib", "rabbitmq") };
 }
 
-async function micromamba(args: string[]): Promise<void> {
+export async function micromamba(args: string[]): Promise<void> {
   // The shell set-up of micromamba's installer defines a function and this variable, and may leave PATH alone.
   const command = process.env.MAMBA_EXE ?? "micromamba";
   const result = await execa(

@@ -40,6 +40,15 @@ export const inbox: InboxStatements = {
     if (rows.length > 0) await sql.write(`DELETE FROM ${table} WHERE id IN (${idList(rows)}) AND ${expired}`);
     return rows.length;
   },
+
+  async addIfNew(sql, table, id, seconds) {
+    const values = `(x'${id}', UTC_TIMESTAMP() + INTERVAL ${seconds} SECOND)`;
+    return (await sql.write(`INSERT IGNORE INTO ${table} (id, expires_at) VALUES ${values}`)) > 0;
+  },
+
+  async remove(sql, table, ids) {
+    await sql.write(`DELETE FROM ${table} WHERE id IN (${idList(ids.map((id) => ({ id })))})`);
+  },
 };
 
 export interface InboxRow {

@@ -45,6 +45,12 @@ export interface Driver<Tx = unknown> {
 
 export interface BeginOptions {
   readCommitted?: boolean;
+  /** A handler will run in it, so the server must refuse to commit it early. */
+  forHandler?: boolean;
+  /** A statement that waits this long for a lock fails. */
+  lockWaitMs: number;
+  /** The server ends the transaction when the client is silent for this long. */
+  idleTimeoutMs: number;
 }
 
 /** Begins and ends transactions on one connection. */
@@ -53,6 +59,8 @@ export interface TransactionControl {
   /** With `chain`, another transaction follows on this connection, and may be opened in the same round trip. */
   commit(sql: Sql, chain: boolean): Promise<void>;
   rollback(sql: Sql): Promise<void>;
+  /** Says false if the handler's last statement is known to have ended the transaction. */
+  isOpen?(sql: Sql): Promise<boolean>;
 }
 
 /** An inbox row's id and payload hash, in hex. */
@@ -67,6 +75,9 @@ export interface InboxStatements {
   record(sql: KitSql, table: string, keys: InboxKey[], seconds: number): Promise<Map<string, string | undefined>>;
   /** Deletes up to `limit` expired rows, and returns how many it found. */
   prune(sql: Sql, table: string, limit: number): Promise<number>;
+  /** Inserts one row, or says false if it exists. */
+  addIfNew(sql: Sql, table: string, id: string, seconds: number): Promise<boolean>;
+  remove(sql: Sql, table: string, ids: string[]): Promise<void>;
 }
 
 /** All that differs between MySQL and PostgreSQL. */

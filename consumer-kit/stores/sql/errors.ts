@@ -1,10 +1,31 @@
+import { describe } from "../../core/errors.ts";
+
 /**
- * - `contention`: a deadlock or a lock timeout. Another try may succeed.
+ * - `contention`: a deadlock or a serialization failure. Another try may succeed at once.
+ * - `lock-timeout`: another transaction holds a lock for long.
+ * - `outage`: a fault of the server, which no message can have caused.
  * - `interrupted`: the connection is lost or cannot write. It is an outage, unless one handler causes it every time.
+ * - `ended`: the handler tried to end the transaction, or the server rolled it back.
  * - `duplicate`: a unique index refused a row.
  * - `login`, `setup`: a wrong password; a missing privilege, database, table or column.
  */
-export type ErrorKind = "contention" | "interrupted" | "duplicate" | "login" | "setup";
+export type ErrorKind =
+  "contention" | "lock-timeout" | "outage" | "interrupted" | "ended" | "duplicate" | "login" | "setup";
+
+/** The transaction ended, or would have, before the kit's own commit. */
+export class TransactionEndedError extends Error {
+  override readonly name = "TransactionEndedError";
+
+  /** `statements` are the handler's that may have ended it. */
+  constructor(statements: string[], cause?: unknown) {
+    const named = statements.map((sql) => JSON.stringify(sql.slice(0, 200))).join(" or ");
+    super(
+      `The statement ${named || "of the handler's that last ran"} ends the message's transaction, which only the kit may do. ` +
+        `Use a savepoint, or pass your ORM as \`database\`${cause ? `. ${describe(cause)}` : ""}`,
+      { cause },
+    );
+  }
+}
 
 /** One of the kit's statements got no answer in time. */
 export class StatementTimeoutError extends Error {

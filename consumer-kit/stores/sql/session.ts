@@ -18,6 +18,7 @@ export class Session<Tx = unknown> implements KitSql {
   readonly connection: Connection<Tx>;
   readonly #control: TransactionControl;
   readonly #timeoutMs: number;
+  #options!: BeginOptions;
   /** An error after which the transaction cannot be trusted, kept in case the handler catches or wraps it. */
   fatalError: unknown;
   /** A statement to run after the commit or the rollback. */
@@ -45,16 +46,16 @@ export class Session<Tx = unknown> implements KitSql {
   /** Remembers a statement's error if it is fatal to the transaction. */
   noteError(error: unknown): void {
     const kind = this.dialect.classify(error);
-    if (kind === "contention" || kind === "interrupted") this.fatalError ??= error;
+    if (kind === "contention" || kind === "lock-timeout" || kind === "interrupted") this.fatalError ??= error;
   }
 
   begin(options: BeginOptions): Promise<void> {
-    return this.#control.begin(this, options);
+    return this.#control.begin(this, (this.#options = options));
   }
 
-  async restart(ending: "commit" | "rollback", options: BeginOptions = {}): Promise<void> {
+  async restart(ending: "commit" | "rollback", changes?: { readCommitted: boolean }): Promise<void> {
     await (ending === "commit" ? this.#control.commit(this, true) : this.#control.rollback(this));
-    await this.begin(options);
+    await this.#control.begin(this, { ...this.#options, ...changes });
   }
 
   async commit(chain: boolean): Promise<void> {

@@ -4,6 +4,7 @@ import { plainSql, Session } from "./session.ts";
 import { Slots } from "./slots.ts";
 
 export const DEFAULT_TIMEOUT_MS = 60_000;
+export const DEFAULT_IDLE_TIMEOUT_MS = 120_000;
 
 /** One pool or ORM, shared by every guard and relay that uses it. */
 export class SqlStore<Tx = unknown> {
@@ -32,11 +33,11 @@ export class SqlStore<Tx = unknown> {
   /** Runs a short transaction of the kit's own, once. Any failure is a `StoreError`, with the server's error as its cause. */
   transaction<Result>(
     work: (sql: Sql) => Promise<Result>,
-    options: BeginOptions & { timeoutMs?: number } = {},
+    options: Partial<BeginOptions> & { timeoutMs?: number } = {},
   ): Promise<Result> {
     return this.session(options.timeoutMs ?? DEFAULT_TIMEOUT_MS, async (session) => {
       try {
-        await session.begin(options);
+        await session.begin({ lockWaitMs: 5000, idleTimeoutMs: DEFAULT_IDLE_TIMEOUT_MS, ...options });
         const result = await work(session);
         await session.commit(false);
         return result;

@@ -46,7 +46,7 @@ export class Transactions {
     const { dialect, slots } = this.#store;
     let reachedHandler = false;
     try {
-      await session.begin({});
+      await session.begin({ forHandler: true, lockWaitMs: 50_000, idleTimeoutMs: 0 });
       await body(session, (handler) => ((reachedHandler = true), runHandler(session, handler)));
       await session.commit(slots.contested);
       return true;
@@ -59,7 +59,7 @@ export class Transactions {
       if (kind === "interrupted") {
         throw reachedHandler && this.#breaksConnections(jobs) ? error : new StoreError(dialect.name, error);
       }
-      if (kind !== "contention" || (last && reachedHandler)) throw error;
+      if ((kind !== "contention" && kind !== "lock-timeout") || (last && reachedHandler)) throw error;
       if (last) for (const job of jobs) job.verdict ??= { status: "busy", layer: this.#layer };
       return last;
     }
