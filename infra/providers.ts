@@ -2,6 +2,7 @@
 import { randomBytes } from "node:crypto";
 import { isDeepStrictEqual } from "node:util";
 import { converge } from "./pulumi/converge.ts";
+import type { ProviderName } from "./pulumi/dynamic.ts";
 import { localProviders } from "./targets/local/providers.ts";
 
 const Seed = converge<{ fixed: Record<string, string> }, string>({
@@ -16,4 +17,4 @@ const Seed = converge<{ fixed: Record<string, string> }, string>({
   apply: (_spec, seed) => seed ?? randomBytes(32).toString("hex"),
 });
 
-export const providers = { Seed, ...localProviders };
+export const providers = { Seed, ...localProviders } satisfies Record<ProviderName, unknown>;

@@ -1,5 +1,7 @@
 import * as pulumi from "@pulumi/pulumi";
-import type { providers } from "../providers.ts";
+
+/** The providers in providers.ts. Each name is also the last part of a stored resource type. */
+export type ProviderName = "Seed" | "Ports" | "Servers" | "Database";
 
 /**
  * A resource whose provider is in providers.ts. Pulumi's own `dynamic.Resource` would store the provider's code in
@@ -9,7 +11,7 @@ export class DynamicResource<Outputs> extends pulumi.CustomResource {
   declare readonly result: pulumi.Output<Outputs>;
 
   constructor(
-    type: keyof typeof providers,
+    type: ProviderName,
     name: string,
     /** Stored encrypted. */
     spec: pulumi.Input<object>,

@@ -1,17 +1,10 @@
 import { createHmac } from "node:crypto";
 import * as pulumi from "@pulumi/pulumi";
+import { type Passwords, SERVER_PASSWORDS } from "../base/target.ts";
 import { DynamicResource } from "./dynamic.ts";
 
 /** The name of the administrator on RabbitMQ and MySQL. */
 export const ADMINISTRATOR = "oncemq";
-
-/** A server takes these at its first start, so they cannot change later. */
-const SERVER_PASSWORDS = ["rabbitmq", "erlang-cookie", "redis", "sentinel", "mysql"] as const;
-
-export type PasswordName = (typeof SERVER_PASSWORDS)[number] | `${"rabbitmq" | "mysql"}.${string}`;
-
-/** A password by its name: a server's, or an app's on a server, such as "mysql.billing". Always a secret. */
-export type Passwords = (name: PasswordName) => pulumi.Output<string>;
 
 /**
  * Derives every password from one random seed that is kept encrypted in the state. So a second checkout needs only

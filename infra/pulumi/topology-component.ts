@@ -9,24 +9,13 @@ import type { Topology } from "../../topology/schema.ts";
 import { createObjects } from "./broker-resources.ts";
 import { stateReader } from "./deployed.ts";
 import type { LivePolicies } from "../base/manifest.ts";
+import type { BrokerConnection } from "../base/target.ts";
 import { policiesAfter } from "../change/limits.ts";
 import { MIGRATION_PREVIEW } from "../change/markers.ts";
 import { retire } from "../change/retire.ts";
 import { enforce, failForUser } from "./enforce.ts";
 import { Management, withLogin } from "../clients/management.ts";
 import { preflight } from "../change/preflight.ts";
-
-export interface BrokerConnection {
-  /** The management API, such as "https://rabbitmq.internal:15671". */
-  endpoint: pulumi.Input<string>;
-  /** An administrator. */
-  username: pulumi.Input<string>;
-  password: pulumi.Input<string>;
-  /** The path of a private certificate authority's PEM file. */
-  cacertFile?: string;
-  /** When the broker is made by the same program: any output that resolves once it has started. */
-  ready?: pulumi.Input<unknown>;
-}
 
 export interface BrokerTopologyArgs {
   topology: Topology;

@@ -4,7 +4,7 @@ import { WELL_KNOWN_PASSWORDS } from "../../policies/rules/stack.ts";
 import { type Definitions, DefinitionsError, readDefinitions } from "../../topology/definitions.ts";
 import { InputError } from "./input-error.ts";
 import { parseJson, sectionLines } from "./json.ts";
-import type { Source } from "./read-source.ts";
+import type { Source } from "./source.ts";
 import { readText } from "./text.ts";
 
 export async function readDefinitionsFile(path: string, name: string, vhost?: string): Promise<Source> {

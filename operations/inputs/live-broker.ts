@@ -3,7 +3,7 @@ import type { BrokerDescription } from "../../policies/input.ts";
 import { readDefinitions } from "../../topology/definitions.ts";
 import { definitionsSource } from "./definitions-file.ts";
 import { parseJson } from "./json.ts";
-import type { Source } from "./read-source.ts";
+import type { Source } from "./source.ts";
 import { MAX_BYTES, OVERSIZE } from "./text.ts";
 
 /** Reads a broker's definitions, and asks it what no export tells. */

@@ -1,22 +1,7 @@
 import { extname } from "node:path";
-import type { Subject } from "../../policies/finding.ts";
-import type { CheckInput } from "../../policies/input.ts";
-import type { BrokerObjects } from "../../topology/broker-objects.ts";
-import { type Definitions, inVhost } from "../../topology/definitions.ts";
-import type { Topology } from "../../topology/schema.ts";
+import { inVhost } from "../../topology/definitions.ts";
 import { InputError, reading } from "./input-error.ts";
-
-/** What `check`, `import` and `graph` work on. */
-export interface Source {
-  input: CheckInput & { objects: BrokerObjects };
-  /** One of these two, by what was read. */
-  definitions?: Definitions;
-  topologies?: Topology[];
-  /** The path, where it is a file. */
-  file?: string;
-  /** Indexes the file, to find the line on which an object is declared. */
-  lines?: () => (subject: Subject) => number | undefined;
-}
+import type { Source } from "./source.ts";
 
 export interface SourceOptions {
   /** Read the broker in RABBITMQ_MANAGEMENT_URL. */

@@ -6,7 +6,7 @@ import type { Subject } from "../../policies/finding.ts";
 import { topologyInput } from "../../policies/input.ts";
 import type { BrokerObjects } from "../../topology/broker-objects.ts";
 import type { Topology } from "../../topology/schema.ts";
-import type { Source } from "./read-source.ts";
+import type { Source } from "./source.ts";
 import { readText } from "./text.ts";
 
 /** Runs a user's TypeScript or JavaScript module, and gives its default export. */

@@ -2,7 +2,7 @@
 import { z } from "zod";
 import { parseOrExplain } from "../../../topology/problems.ts";
 import type { Topology } from "../../../topology/schema.ts";
-import type { Forward, Route } from "./forward/plan.ts";
+import type { Forward, Route } from "../../base/target.ts";
 import { mysqlAddress } from "./mysql/manifests.ts";
 import { type Metadata, podNames } from "./objects.ts";
 import { managementAddress, rabbitmqAddresses } from "./rabbitmq/manifests.ts";

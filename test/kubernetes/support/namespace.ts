@@ -5,7 +5,7 @@ import { join } from "node:path";
 import { execa } from "execa";
 import { afterAll, afterEach, beforeAll, vi } from "vitest";
 import { openForward } from "../../../infra/targets/kubernetes/forward/open.ts";
-import type { Forward } from "../../../infra/targets/kubernetes/forward/plan.ts";
+import type { Forward } from "../../../infra/base/target.ts";
 import { type Run, runMocked } from "../../commands/infra/targets/kubernetes/mocks.ts";
 
 const { ONCEMQ_TEST_KUBECONFIG, ONCEMQ_TEST_REGISTRY } = process.env;

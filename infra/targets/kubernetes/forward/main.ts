@@ -5,7 +5,8 @@ import { createServer, type Server, type Socket } from "node:net";
 import { json } from "node:stream/consumers";
 import { isDeepStrictEqual } from "node:util";
 import { managementProxy } from "./management.ts";
-import { type Forward, LOOPBACK, type Reply, type Request, type Route } from "./plan.ts";
+import type { Forward, Route } from "../../../base/target.ts";
+import { LOOPBACK, type Reply, type Request } from "./plan.ts";
 import { Pods } from "./pods.ts";
 import { translateSentinel } from "./sentinel.ts";
 

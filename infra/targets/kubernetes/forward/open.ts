@@ -7,7 +7,8 @@ import { dirname, join } from "node:path";
 import { json } from "node:stream/consumers";
 import { moduleArguments } from "../../../base/package.ts";
 import { retry } from "../../../base/wait.ts";
-import type { ClusterChoice, Forward, Reply, Request } from "./plan.ts";
+import type { Forward } from "../../../base/target.ts";
+import type { ClusterChoice, Reply, Request } from "./plan.ts";
 
 /**
  * Makes sure that the stack's ports are forwarded, and returns the id of the process that does it. That process is

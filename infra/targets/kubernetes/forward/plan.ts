@@ -1,23 +1,8 @@
 import { createHash } from "node:crypto";
 import type { Address } from "../../../base/environment.ts";
+import type { Forward } from "../../../base/target.ts";
 
 export const LOOPBACK = "127.0.0.1";
-
-export interface Route {
-  /** On this machine's loopback. */
-  port: number;
-  /** Those that can answer. Only the management API has more than one. */
-  pods: string[];
-  /** The address inside the cluster that `port` stands in for. */
-  to: Address;
-  protocol: "tcp" | "sentinel" | "management";
-}
-
-/** The loopback ports that lead to a stack's pods. It is kept in the stack's outputs. */
-export interface Forward {
-  namespace: string;
-  routes: Route[];
-}
 
 /** Which cluster, as in the Kubernetes provider's settings of the same names. */
 export interface ClusterChoice {

@@ -1,5 +1,6 @@
 import { Transform } from "node:stream";
-import { LOOPBACK, type Route } from "./plan.ts";
+import type { Route } from "../../../base/target.ts";
+import { LOOPBACK } from "./plan.ts";
 
 /**
  * Rewrites the addresses in a Sentinel's replies to the forwarded ones, so that any Sentinel client works from outside

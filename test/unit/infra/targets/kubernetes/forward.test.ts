@@ -5,7 +5,8 @@ import { Readable } from "node:stream";
 import { text } from "node:stream/consumers";
 import { describe, expect, onTestFinished, test } from "vitest";
 import { managementProxy } from "../../../../../infra/targets/kubernetes/forward/management.ts";
-import { type Forward, LOOPBACK, throughForward } from "../../../../../infra/targets/kubernetes/forward/plan.ts";
+import type { Forward } from "../../../../../infra/base/target.ts";
+import { LOOPBACK, throughForward } from "../../../../../infra/targets/kubernetes/forward/plan.ts";
 import { Forbidden, Pods } from "../../../../../infra/targets/kubernetes/forward/pods.ts";
 import { translateSentinel } from "../../../../../infra/targets/kubernetes/forward/sentinel.ts";
 
