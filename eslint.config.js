@@ -1,11 +1,11 @@
 import js from "@eslint/js";
 import { defineConfig } from "eslint/config";
 import tseslint from "typescript-eslint";
+import { layers } from "./eslint.layers.js";
 
-/** Keeps a folder from importing what lies downstream of it. See docs/architecture.md. */
-function layer(files, folders, packages = []) {
+/** Keeps these files from importing these packages, and the inner files of the embedded engine. */
+function restrict(files, packages = []) {
   const patterns = [
-    { regex: `^(\\.\\./)+(${[...folders, "test", "examples", "bench"].join("|")})/`, message: "It lies downstream." },
     { regex: "/embedded/(?!index\\.ts$)", message: "The embedded runtime has one entry: its index." },
     ...packages.map((name) => ({ regex: `^${name}`, message: "This folder must work without it." })),
   ];
@@ -34,10 +34,8 @@ export default defineConfig(
     files: ["test/**"],
     rules: { "@typescript-eslint/no-non-null-assertion": "off", "@typescript-eslint/no-explicit-any": "off" },
   },
-  layer("consumer-kit/**", ["topology", "policies", "infra", "operations", "cli"], ["@pulumi/", "oncemq"]),
-  layer("topology/**", ["consumer-kit", "policies", "infra", "operations", "cli"], ["@pulumi/", "node:(fs|net|http)"]),
-  layer("policies/**", ["consumer-kit", "infra", "operations", "cli"]),
-  layer("infra/**", ["operations", "cli"]),
-  layer("operations/**", ["cli"]),
-  layer("cli/**", []),
+  layers,
+  restrict("{policies,infra,operations,cli}/**"),
+  restrict("consumer-kit/**", ["@pulumi/", "oncemq"]),
+  restrict("topology/**", ["@pulumi/", "node:(fs|net|http)"]),
 );
