@@ -11,8 +11,8 @@ const marker = (kind: string, queue: string): string =>
 /** Takes a queue's traffic while it is replaced. It is there until the migration is finished. */
 export const holdingQueue = (queue: string): string => marker("holding", queue);
 
-/** Takes the backlog of an ordered queue, so that it stays ahead of the traffic in the holding queue. */
-export const backlogQueue = (queue: string): string => marker("backlog", queue);
+/** Takes the backlog of an ordered queue, so that it stays ahead of newer messages. No declared queue has a "/". */
+export const backlogQueue = (queue: string): string => `${holdingQueue(queue)}/backlog`;
 
 /** An exclusive queue, which is there for as long as the process that migrates this queue lives. */
 export const migrationLock = (queue: string): string => marker("migrating", queue);
