@@ -11,6 +11,7 @@ import { HIGH_DELIVERY_LIMIT } from "../topology/compile.ts";
 import { parkedQueue, retryExchange } from "../topology/names.ts";
 import { cached, groupBy, scoped } from "./collections.ts";
 import type { BrokerDescription, CheckInput } from "./input.ts";
+import { type Capability, PLUGINS } from "./plugins.ts";
 import { APPLY_TO, PolicyIndex, unsupportedKeys } from "./policy-index.ts";
 import { UnknownValue } from "./unknown.ts";
 
@@ -155,8 +156,7 @@ export class Broker {
   /** Whether the queue's argument or policy asks for deduplication. The community plugin takes all but `false` for yes. */
   asksToDeduplicate(queue: Queue): boolean {
     const value = queue.arguments[DEDUPLICATION] ?? this.#inForce(queue)[0]?.definition[DEDUPLICATION];
-    const off: unknown[] = this.description.plugin === "bundled" ? [false, "false", 0, "0"] : [false];
-    return value !== undefined && !off.includes(value);
+    return value !== undefined && !PLUGINS[this.#plugin ?? "community"].offValues.includes(value);
   }
 
   deduplicates(queue: Queue): boolean {
@@ -170,7 +170,12 @@ export class Broker {
 
   /** True unless the input names another plugin. */
   get mayRunCommunityPlugin(): boolean {
-    return (this.description.plugin ?? "community") === "community";
+    return this.#plugin === "community";
+  }
+
+  /** False when there is no plugin, which another rule reports. */
+  pluginLacks(capability: Capability): boolean {
+    return this.#plugin !== undefined && !PLUGINS[this.#plugin][capability];
   }
 
   /** Undefined when the version is not known. */
@@ -183,6 +188,12 @@ export class Broker {
   /** Runs `derive` once a check, for a rule that needs an index of its own. */
   once<T>(derive: (broker: Broker) => T): T {
     return cached(this.#derived, derive, () => derive(this)) as T;
+  }
+
+  /** An unknown plugin counts as the weaker one. */
+  get #plugin(): keyof typeof PLUGINS | undefined {
+    const { plugin = "community" } = this.description;
+    return plugin === "none" ? undefined : plugin;
   }
 
   #target(object: Queue | Exchange): string {

@@ -1,4 +1,5 @@
 import { DEDUPLICATION } from "../topology/broker-objects.ts";
+import { MAX_TTL_MS } from "../topology/duration.ts";
 import { show } from "./finding.ts";
 
 export interface ValueType {
@@ -12,8 +13,6 @@ export interface QueueArgument extends ValueType {
   /** The broker does not validate it, so it neither refuses a bad value nor, for most, the wrong queue type. */
   lenient?: "value" | "value and type";
 }
-
-const TEN_YEARS_MS = 315_360_000_000;
 
 function integer(min: number, max = Infinity): ValueType {
   return {
@@ -42,8 +41,8 @@ export const QUEUE_TYPES = ["classic", "quorum", "stream"];
 /** The queue arguments of RabbitMQ 4.2. */
 export const QUEUE_ARGUMENTS = new Map<string, QueueArgument>([
   ["x-queue-type", { ...oneOf(...QUEUE_TYPES), queueTypes: QUEUE_TYPES }],
-  ["x-expires", { ...integer(1, TEN_YEARS_MS), queueTypes: notStream }],
-  ["x-message-ttl", { ...integer(0, TEN_YEARS_MS), queueTypes: notStream }],
+  ["x-expires", { ...integer(1, MAX_TTL_MS), queueTypes: notStream }],
+  ["x-message-ttl", { ...integer(0, MAX_TTL_MS), queueTypes: notStream }],
   ["x-dead-letter-exchange", { ...text, queueTypes: notStream }],
   ["x-dead-letter-routing-key", { ...text, queueTypes: notStream }],
   ["x-dead-letter-strategy", { ...oneOf("at-most-once", "at-least-once"), queueTypes: quorum }],

@@ -221,8 +221,8 @@ function binding(
   return { source, destination, destination_type: kind, routing_key: key, arguments: args };
 }
 
-/** A permission pattern that matches these names and nothing else. */
-function only(allowed: string[]): string {
+/** A permission or policy pattern that matches these names and nothing else. */
+export function only(allowed: string[]): string {
   const escaped = [...new Set(allowed)].sort().map((name) => name.replace(/[\\^$.*+?()[\]{}|]/g, "\\$&"));
   return escaped.length > 0 ? `^(${escaped.join("|")})$` : "^$";
 }

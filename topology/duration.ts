@@ -1,5 +1,8 @@
 const UNIT_MS = { d: 86_400_000, h: 3_600_000, m: 60_000, s: 1000, ms: 1 };
 
+/** RabbitMQ refuses a TTL of more than ten years. */
+export const MAX_TTL_MS = 315_360_000_000;
+
 /** A whole number and a unit: "500ms", "10s", "1m", "2h", "7d". */
 export type Duration = `${number}${keyof typeof UNIT_MS}`;
 

@@ -1,10 +1,9 @@
 import { z } from "zod";
 import { PREDECLARED_EXCHANGES, type PredeclaredExchange } from "./broker-objects.ts";
-import { type Duration, parseDuration } from "./duration.ts";
+import { type Duration, MAX_TTL_MS, parseDuration } from "./duration.ts";
+import { sentPolicyValue } from "./provider-values.ts";
 
 const MAX_NAME_BYTES = 255;
-/** RabbitMQ refuses a TTL of more than ten years. */
-const MAX_DURATION_MS = 315_360_000_000;
 
 const shortString = z
   .string()
@@ -34,7 +33,7 @@ const milliseconds = z
     error: (issue) => `Expected a duration such as "500ms", "10s" or "2h", received ${JSON.stringify(issue.input)}`,
   })
   .transform(parseDuration)
-  .refine((ms) => ms <= MAX_DURATION_MS, "Must be at most ten years");
+  .refine((ms) => ms <= MAX_TTL_MS, "Must be at most ten years");
 
 const count = z.int().positive();
 const rawArguments = z.record(z.string(), z.json());
@@ -109,8 +108,7 @@ const queue = z
   })
   .transform((settings) => ({ ...settings, type: settings.type ?? (settings.plain ? undefined : "classic") }));
 
-/** The Pulumi provider sends a policy's values as strings, and turns those that read as whole numbers back. */
-export const policyValue = z.union([z.int(), z.string().refine((text) => !/^[+-]?\d+$/.test(text))], {
+export const policyValue = z.union([z.int(), z.string().refine((text) => sentPolicyValue(text) === text)], {
   error: "Must be a whole number, or text that does not read as one: the Pulumi provider can send nothing else",
 });
 

@@ -1,7 +1,7 @@
 import { type BrokerObjects, DEDUPLICATION } from "../../topology/broker-objects.ts";
 import type { Change } from "./change.ts";
 import { guard, type GuardOptions } from "./guard.ts";
-import { assertClusterReady } from "../clients/cluster.ts";
+import { assertClusterReady, hasDedupPlugin } from "../clients/cluster.ts";
 import { type Management, ManagementError } from "../clients/management.ts";
 import { retry } from "../base/wait.ts";
 
@@ -32,9 +32,7 @@ function isRefusal(error: unknown): boolean {
 async function assertPlugin(management: Management, { queues, exchanges }: BrokerObjects): Promise<void> {
   const needy =
     queues.find((queue) => queue.arguments[DEDUPLICATION]) ?? exchanges.find(({ type }) => type === DEDUPLICATION);
-  if (!needy) return;
-  const { exchange_types: types } = await management.get<{ exchange_types: { name: string }[] }>("overview");
-  if (types.some(({ name }) => name === DEDUPLICATION)) return;
+  if (!needy || (await hasDedupPlugin(management))) return;
   throw new Error(
     `The broker at ${management.endpoint} has no deduplication plugin, which "${needy.name}" needs. ` +
       "It would accept a dedup queue and let every duplicate in. Enable a plugin on every node, or remove `dedupe`.",

@@ -19,6 +19,10 @@ export function unbind(management: Management, binding: LiveBinding): Promise<vo
   return management.delete(`${pathOf(binding)}/${encodeURIComponent(binding.properties_key)}`);
 }
 
-function pathOf({ vhost, source, destination, destination_type: type }: Binding): string {
+export function bindingsPath(vhost: string, source: string, type: string, destination: string): string {
   return api`bindings/${vhost}/e/${source}/${type === "queue" ? "q" : "e"}/${destination}`;
+}
+
+function pathOf({ vhost, source, destination, destination_type: type }: Binding): string {
+  return bindingsPath(vhost, source, type, destination);
 }

@@ -1,4 +1,6 @@
 import type { BrokerDescription } from "../../policies/input.ts";
+import { PLUGINS } from "../../policies/plugins.ts";
+import { DEDUPLICATION } from "../../topology/broker-objects.ts";
 import type { Management } from "./management.ts";
 
 /** Throws unless the node that answers serves clients, and sees at least `nodes` members running. */
@@ -14,20 +16,27 @@ export async function brokerVersion(management: Management): Promise<string> {
   return (await management.get<{ rabbitmq_version: string }>("overview?disable_stats=true")).rabbitmq_version;
 }
 
-/** What the rules need to know about a live broker. A plugin counts only when every running node has it. */
-export async function describeBroker(management: Management): Promise<Required<BrokerDescription>> {
-  const [version, members, flags] = await Promise.all([
-    brokerVersion(management),
+/** The plugin counts only when every running node has it. It is undefined when the nodes do not list their plugins. */
+export async function describeNodes(management: Management): Promise<BrokerDescription> {
+  const [members, flags = []] = await Promise.all([
     management.get<{ enabled_plugins?: string[] }[]>("nodes?columns=name,enabled_plugins"),
-    management.get<{ name: string; state: string }[]>("feature-flags"),
+    // RabbitMQ 3.6 has no feature flags.
+    management.find<{ name: string; state: string }[]>("feature-flags"),
   ]);
-  const lists = members.flatMap(({ enabled_plugins: plugins }) => (plugins ? [plugins] : []));
-  const runs = (application: string): boolean =>
-    lists.length > 0 && lists.every((plugins) => plugins.includes(application));
+  // A node lists its plugins with its first statistics, and never where those are switched off.
+  const lists = members.flatMap(({ enabled_plugins: plugins }) => (plugins?.length ? [plugins] : []));
+  const running = (["bundled", "community"] as const).find((plugin) =>
+    lists.every((list) => list.includes(PLUGINS[plugin].application)),
+  );
   return {
-    version,
-    plugin: runs("oncemq_dedup") ? "bundled" : runs("rabbitmq_message_deduplication") ? "community" : "none",
+    plugin: lists.length > 0 ? (running ?? "none") : undefined,
     store: flags.some(({ name, state }) => name === "khepri_db" && state === "enabled") ? "khepri" : "mnesia",
     nodes: members.length,
   };
+}
+
+/** Whether the node that answers has either plugin. This also works when statistics are off. */
+export async function hasDedupPlugin(management: Management): Promise<boolean> {
+  const { exchange_types: types } = await management.get<{ exchange_types: { name: string }[] }>("overview");
+  return types.some(({ name }) => name === DEDUPLICATION);
 }

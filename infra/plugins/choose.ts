@@ -1,4 +1,5 @@
 import { z } from "zod";
+import { PLUGINS } from "../../policies/plugins.ts";
 import { archiveOf, checkRelease, compareVersions, defaultsFor } from "./releases.ts";
 
 const store = z.enum(["khepri", "mnesia"]);
@@ -75,10 +76,11 @@ export function choosePlugin(request: Request): PluginChoice {
 }
 
 function chooseBundled({ store = "khepri", community }: Request, version: string): BundledChoice {
-  if (!/^4\.2(\.|$)/.test(version)) {
+  const { application, series } = PLUGINS.bundled;
+  if (compareVersions(version, series) !== 0) {
     throw new Error(
       `The bundled plugin cannot run on RabbitMQ ${version}: it is built on internals that change between series, ` +
-        `and is tested on 4.2 only. Use RabbitMQ 4.2.`,
+        `and is tested on ${series} only. Use RabbitMQ ${series}.`,
     );
   }
   if (community && Object.keys(community).length > 0) {
@@ -87,7 +89,7 @@ function chooseBundled({ store = "khepri", community }: Request, version: string
         `Set plugin: community, or remove them.`,
     );
   }
-  return { kind: "bundled", application: "oncemq_dedup", store, environment: storeEnvironment(store) };
+  return { kind: "bundled", application, store, environment: storeEnvironment(store) };
 }
 
 function chooseCommunity(request: Request, version: string): CommunityChoice {
@@ -105,7 +107,7 @@ function chooseCommunity(request: Request, version: string): CommunityChoice {
   }
   return {
     kind: "community",
-    application: "rabbitmq_message_deduplication",
+    application: PLUGINS.community.application,
     store,
     // Before 4.2 it is Khepri that must be asked for.
     environment:

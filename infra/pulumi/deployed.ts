@@ -1,14 +1,9 @@
 import * as pulumi from "@pulumi/pulumi";
-import { policyValue } from "../../policies/pack/resources.ts";
 import type { Arguments, Binding } from "../../topology/broker-objects.ts";
+import { sentArguments, sentPolicyValue, type WithArguments } from "../../topology/provider-values.ts";
 import { hasUnknown } from "./converge.ts";
 import { retry } from "../base/wait.ts";
 import type { Deployed } from "../change/change.ts";
-
-interface WithArguments {
-  arguments?: Arguments | null;
-  argumentsJson?: string | null;
-}
 
 /** The outputs of a queue, an exchange, a binding, a policy or a vhost. Each has some of these. */
 interface Recorded extends WithArguments {
@@ -59,7 +54,7 @@ function objectsOf(resources: Resources, component: string): Deployed {
     name,
     durable: settings.durable ?? false,
     auto_delete: settings.autoDelete ?? false,
-    arguments: argumentsOf(settings),
+    arguments: sentArguments(settings),
   });
   return {
     vhosts: ofType("VHost").map(({ name }) => ({ name })),
@@ -71,7 +66,7 @@ function objectsOf(resources: Resources, component: string): Deployed {
       destination: each.destination,
       destination_type: each.destinationType,
       routing_key: each.routingKey ?? "",
-      arguments: argumentsOf(each),
+      arguments: sentArguments(each),
     })),
     policies: ofType("Policy").map(({ vhost, name, policy: { pattern, applyTo, priority, definition } }) => ({
       vhost,
@@ -79,11 +74,7 @@ function objectsOf(resources: Resources, component: string): Deployed {
       pattern,
       "apply-to": applyTo,
       priority,
-      definition: Object.fromEntries(Object.entries(definition).map(([key, text]) => [key, policyValue(text)])),
+      definition: Object.fromEntries(Object.entries(definition).map(([key, text]) => [key, sentPolicyValue(text)])),
     })),
   };
-}
-
-function argumentsOf({ arguments: strings, argumentsJson }: WithArguments): Arguments {
-  return argumentsJson ? (JSON.parse(argumentsJson) as Arguments) : (strings ?? {});
 }

@@ -3,13 +3,14 @@ import { unknownLimits } from "../../infra/change/limits.ts";
 import { migrationsUnderWay } from "../../infra/change/markers.ts";
 import { drift } from "../../infra/change/drift.ts";
 import type { Address } from "../../infra/base/environment.ts";
+import { countQueues } from "../../infra/clients/depths.ts";
 import { liveObjects } from "../../infra/clients/live.ts";
 import { declaredObjects, type StackOutputs, storedManifest } from "../../infra/base/outputs.ts";
 import { primaryOf } from "../../infra/clients/redis-group.ts";
 import { delayQueue, parkedQueue } from "../../topology/names.ts";
 import { managementOf } from "../support/clients.ts";
 import { localServers } from "../stack/lifecycle.ts";
-import { countQueues } from "../support/counts.ts";
+import { withSession } from "../support/session.ts";
 import type { Stack } from "../stack/stack.ts";
 import { table } from "../support/terminal.ts";
 
@@ -62,9 +63,10 @@ async function redisPrimary({ servers: { redis } }: StackOutputs): Promise<Secti
 }
 
 async function queueTable(outputs: StackOutputs): Promise<Section> {
-  const { queues } = declaredObjects(outputs);
+  const objects = declaredObjects(outputs);
+  const { queues } = objects;
   const names = queues.map(({ name }) => name);
-  const counts = await countQueues(outputs, names);
+  const counts = await withSession(outputs.environment, vhostOf(objects), (session) => countQueues(session, names));
   const delays = new Set(queues.flatMap((queue) => (queue.arguments["x-message-ttl"] as number | undefined) ?? []));
   const delayQueues = (name: string): string[] => [...delays].map((delayMs) => delayQueue(name, delayMs));
   const companions = new Set(names.flatMap((name) => [parkedQueue(name), ...delayQueues(name)]));

@@ -1,5 +1,5 @@
+import { describeNodes } from "../../infra/clients/cluster.ts";
 import { Management } from "../../infra/clients/management.ts";
-import type { BrokerDescription } from "../../policies/input.ts";
 import { readDefinitions } from "../../topology/definitions.ts";
 import { definitionsSource } from "./definitions-file.ts";
 import { parseJson } from "./json.ts";
@@ -17,21 +17,8 @@ export async function readLiveBroker(url: string): Promise<Source> {
     throw error.code === "UND_ERR_RES_EXCEEDED_MAX_SIZE" ? new Error(OVERSIZE) : error;
   });
   const source = definitionsSource(readDefinitions(parseJson(text, management.endpoint)));
-  return { ...source, input: { ...source.input, broker: { ...source.input.broker, ...(await describe(management)) } } };
-}
-
-async function describe(management: Management): Promise<BrokerDescription> {
-  const [nodes, flags = []] = await Promise.all([
-    management.get<{ enabled_plugins?: string[] }[]>("nodes"),
-    // RabbitMQ 3.6 has no feature flags.
-    management.find<{ name: string; state: string }[]>("feature-flags"),
-  ]);
-  // A node reports its plugins with its first statistics, and never where those are switched off.
-  const plugins = nodes.find(({ enabled_plugins }) => enabled_plugins?.length)?.enabled_plugins;
-  const community = plugins?.includes("rabbitmq_message_deduplication") ? "community" : "none";
   return {
-    nodes: nodes.length,
-    store: flags.some(({ name, state }) => name === "khepri_db" && state === "enabled") ? "khepri" : "mnesia",
-    plugin: plugins && (plugins.includes("oncemq_dedup") ? "bundled" : community),
+    ...source,
+    input: { ...source.input, broker: { ...source.input.broker, ...(await describeNodes(management)) } },
   };
 }

@@ -1,7 +1,7 @@
 import { bind } from "../../infra/clients/bindings.ts";
 import { findQueue, liveSettings } from "../../infra/clients/live.ts";
 import { api } from "../../infra/clients/management.ts";
-import { HIGH_DELIVERY_LIMIT } from "../../topology/compile.ts";
+import { HIGH_DELIVERY_LIMIT, only } from "../../topology/compile.ts";
 import type { Session } from "../support/session.ts";
 import { Stalled } from "./move.ts";
 
@@ -35,7 +35,7 @@ export class Holding {
     if (!found) await management.put(api`queues/${vhost}/${this.queue}`, queue);
     // Only the highest policy applies, so this one keeps a vhost-wide TTL or limit off the held messages.
     await management.put(api`policies/${vhost}/${this.queue}`, {
-      pattern: `^${this.queue.replace(/[\\^$.*+?()[\]{}|]/g, "\\$&")}$`,
+      pattern: only([this.queue]),
       priority: ABOVE_EVERY_POLICY,
       "apply-to": "queues",
       definition: { overflow: "reject-publish" },

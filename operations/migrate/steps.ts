@@ -1,6 +1,6 @@
 import { bind, bindingsTo, type LiveBinding, unbind } from "../../infra/clients/bindings.ts";
 import { queueChanges } from "../../infra/change/change.ts";
-import { messages, SAMPLE_AGE_MS } from "../../infra/clients/depths.ts";
+import { messages, readyNow, SAMPLE_AGE_MS } from "../../infra/clients/depths.ts";
 import { backlogQueue, holdingQueue } from "../../infra/change/markers.ts";
 import { findQueue, liveSettings } from "../../infra/clients/live.ts";
 import { api, ManagementError } from "../../infra/clients/management.ts";
@@ -105,8 +105,8 @@ async function emptying(context: Context, live: Queue): Promise<Step[]> {
       throw new Stalled(`"${name}" still gets messages, which must come through the default exchange.`, { cause });
     });
   // Consumers and a move would each take some of the backlog, so with order, the consumers get all of it.
-  const unlessConsumed = (): Promise<number> =>
-    withChannel(session, async (channel) => ((await channel.checkQueue(name)).consumerCount > 0 ? 0 : Infinity));
+  const unlessConsumed = async (): Promise<number> =>
+    (await readyNow(session.connection, name)).consumers > 0 ? 0 : Infinity;
   const move = { from: name, through: (backlog ?? holding).in, room: backlog && unlessConsumed, settleMs, timeoutMs };
   return [
     { summary: "Try the new arguments on a scratch queue", run: () => tryArguments(context) },

@@ -1,9 +1,9 @@
 import { vhostOf } from "../../infra/change/change.ts";
-import { depths, messages } from "../../infra/clients/depths.ts";
+import { countQueues, depths, messages } from "../../infra/clients/depths.ts";
 import { declaredObjects, type StackOutputs } from "../../infra/base/outputs.ts";
 import { managementOf } from "../support/clients.ts";
 import type { Stack } from "./stack.ts";
-import { countQueues } from "../support/counts.ts";
+import { withSession } from "../support/session.ts";
 
 /** A sentence on what a destroy would lose. */
 export async function messagesAtStake(stack: Stack): Promise<string> {
@@ -27,7 +27,7 @@ async function totals(outputs: StackOutputs, wholeBroker: boolean): Promise<Map<
   const objects = declaredObjects(outputs);
   const management = managementOf(outputs.environment);
   const declared = objects.queues.map(({ name }) => name);
-  const exact = await countQueues(outputs, declared);
+  const exact = await withSession(outputs.environment, vhostOf(objects), (session) => countQueues(session, declared));
   const vhosts = wholeBroker ? await management.get<{ name: string }[]>("vhosts?columns=name") : objects.vhosts;
   const result = new Map<string, number | undefined>();
   for (const { name: vhost } of vhosts) {

@@ -1,5 +1,6 @@
 import type { Channel, ChannelModel } from "amqplib";
 import type { Environment } from "../../infra/base/environment.ts";
+import { readyNow } from "../../infra/clients/depths.ts";
 import type { Management } from "../../infra/clients/management.ts";
 import { retry } from "../../infra/base/wait.ts";
 import { amqpUrls, connectAmqp, managementOf } from "./clients.ts";
@@ -44,9 +45,8 @@ export async function withChannel<T>({ connection }: Session, work: (channel: Ch
   }
 }
 
-/** Up to date, but a quorum queue that has no leader, or takes over 250 ms, is reported as 0. */
-export function readyIn(session: Session, queue: string): Promise<number> {
-  return withChannel(session, async (channel) => (await channel.checkQueue(queue)).messageCount);
+export async function readyIn({ connection }: Session, queue: string): Promise<number> {
+  return (await readyNow(connection, queue)).ready;
 }
 
 /** Runs `work` while no other connection, from any machine, holds these locks. Each is an exclusive queue. */

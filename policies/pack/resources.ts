@@ -1,4 +1,5 @@
 import type { Arguments, BrokerObjects } from "../../topology/broker-objects.ts";
+import { sentArguments, sentPolicyValue, type WithArguments } from "../../topology/provider-values.ts";
 import { bindingName, show, type Subject } from "../finding.ts";
 import type { StackDescription } from "../input.ts";
 import { ifKnown, markUnknown, UnknownValue } from "../unknown.ts";
@@ -16,11 +17,6 @@ interface Inputs {
   policy?: { pattern?: string; applyTo?: string; priority?: number; definition?: Arguments };
   username?: string;
   password?: string;
-}
-
-interface WithArguments {
-  arguments?: Arguments;
-  argumentsJson?: string;
 }
 
 /** What one `@pulumi/rabbitmq` resource puts on the broker. */
@@ -122,7 +118,7 @@ function read(
         pattern,
         "apply-to": applyTo,
         priority,
-        definition: mapValues(definition, policyValue),
+        definition: mapValues(definition, sentPolicyValue),
       };
       return { subject: { kind: "policy", vhost, name }, objects: { policies: [policy] } };
     }
@@ -135,14 +131,8 @@ function read(
   }
 }
 
-/** The arguments as the broker receives them. */
-function sent({ arguments: strings = {}, argumentsJson }: WithArguments): Arguments {
-  return argumentsJson ? ((JSON.parse(argumentsJson) as Arguments | null) ?? {}) : mapValues(strings, String);
-}
-
-/** The provider sends a policy's values as strings, except those that read as whole numbers. */
-export function policyValue(value: unknown): unknown {
-  return /^[+-]?\d+$/.test(String(value)) ? Number(value) : String(value);
+function sent(inputs: WithArguments): Arguments {
+  return sentArguments(inputs, (strings) => mapValues(strings, String));
 }
 
 function mapValues(args: Arguments, convert: (value: unknown) => unknown): Arguments {

@@ -92,7 +92,7 @@ export const dedupExchangePolicy: Rule = {
   description:
     "Community plugin: cache settings in a policy take effect, if at all, only when it is applied after the exchange was declared.",
   exchange: onDedupExchange(function* (exchange, broker) {
-    if (!broker.mayRunCommunityPlugin) return;
+    if (!broker.pluginLacks("policySafe")) return;
     for (const { name, definition } of broker.policies(exchange)) {
       const keys = CACHE_ARGUMENTS.filter((key) => Object.hasOwn(definition, key));
       if (keys.length === 0) continue;
@@ -118,7 +118,7 @@ export const dedupExchangeKhepri: Rule = {
     "Community plugin: on a Khepri cluster, a dedup exchange closes connections to other nodes, or has a separate cache on each. A warning where the input gives only one of the store and the node count.",
   exchange: onDedupExchange((_, broker) => {
     const { nodes, store } = broker.description;
-    if (!broker.mayRunCommunityPlugin || nodes === 1 || store === "mnesia") return;
+    if (!broker.pluginLacks("khepriCluster") || nodes === 1 || store === "mnesia") return;
     if (nodes === undefined && store === undefined) return;
     return errorIf(
       nodes !== undefined && store !== undefined,

@@ -81,11 +81,11 @@ function communityNames(
 ): Pick<Rule, "queue" | "exchange"> {
   return {
     queue: (queue, broker) =>
-      broker.mayRunCommunityPlugin && broker.deduplicates(queue)
+      broker.pluginLacks("anyName") && broker.deduplicates(queue)
         ? judge(cacheName("queue", queue), queue, broker)
         : undefined,
     exchange: (exchange, broker) =>
-      broker.mayRunCommunityPlugin && exchange.type === DEDUPLICATION
+      broker.pluginLacks("anyName") && exchange.type === DEDUPLICATION
         ? judge(cacheName("exchange", exchange), exchange, broker)
         : undefined,
   };

@@ -44,7 +44,7 @@ export const dedupQueuePolicy: Rule = {
   description:
     "Community plugin: applying, editing or deleting a RabbitMQ policy switches a queue's deduplication off, and a TTL from a policy leaves keys stuck.",
   *queue(queue, broker) {
-    if (!broker.mayRunCommunityPlugin || !broker.deduplicates(queue)) return;
+    if (!broker.pluginLacks("policySafe") || !broker.deduplicates(queue)) return;
     for (const { name, definition } of broker.policies(queue)) {
       let harm = "deleting that policy switches its deduplication off for good";
       if (Object.hasOwn(definition, "message-ttl")) {
@@ -66,7 +66,7 @@ export const dedupQueueTtl: Rule = {
     "Community plugin: on a dedup queue with `x-message-ttl`, a key expires while its message is still unacknowledged, or outlives a message with a longer `expiration`.",
   queue(queue, broker) {
     const ttl = queue.arguments["x-message-ttl"];
-    if (ttl === undefined || !broker.mayRunCommunityPlugin || !broker.deduplicates(queue)) return;
+    if (ttl === undefined || !broker.pluginLacks("ttlSafe") || !broker.deduplicates(queue)) return;
     return `deduplicates and has x-message-ttl ${show(ttl)}. With the community plugin, a duplicate passes once the original has been unacknowledged that long, and a message with a longer expiration leaves its key stuck. Remove the TTL.`;
   },
 };

@@ -117,8 +117,7 @@ export const dedupExchangeRemembersLost: Rule = {
     "A dedup exchange remembers the key of a message that reached no queue, or that a full queue refused, and then drops the publisher's resend.",
   exchange: onDedupExchange((exchange, broker) => {
     const start = broker.once(routes).publish(exchange.vhost, exchange.name);
-    // The bundled plugin keeps no key while the exchange has no binding at all.
-    const remembers = broker.mayRunCommunityPlugin || broker.bindingsFrom(exchange).length > 0;
+    const remembers = broker.pluginLacks("skipsUnbound") || broker.bindingsFrom(exchange).length > 0;
     if (remembers && !broker.once(toAnyQueue).has(start)) {
       broker.requireAll("exchanges", "queues", "bindings");
       return "reaches no queue and still remembers each key, so a message that is sent again after a queue is bound is dropped. Bind a queue before publishing.";

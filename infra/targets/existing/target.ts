@@ -3,7 +3,7 @@ import { resolve } from "node:path";
 import * as pulumi from "@pulumi/pulumi";
 import { z } from "zod";
 import { parseOrExplain } from "../../../topology/problems.ts";
-import { describeBroker } from "../../clients/cluster.ts";
+import { brokerVersion, describeNodes } from "../../clients/cluster.ts";
 import { Management, withLogin } from "../../clients/management.ts";
 import { projectRoot } from "../../base/project.ts";
 import type { Servers, Target } from "../../base/target.ts";
@@ -34,7 +34,9 @@ export const target: Target = async (settings) => {
   const login = { user: username, password };
   const managementUrl = withLogin(endpoint, login);
   const ca = caFile && readFileSync(resolve(projectRoot(), caFile), "utf8");
-  const broker = await describeBroker(new Management(managementUrl, { ca }));
+  const management = new Management(managementUrl, { ca });
+  const [version, cluster] = await Promise.all([brokerVersion(management), describeNodes(management)]);
+  const broker = { version, ...cluster, plugin: cluster.plugin ?? "none" };
   const tls = amqp.some((url) => url.startsWith("amqps:"));
   const nodes = amqp
     .map((url) => new URL(url))

@@ -4,6 +4,8 @@
  */
 import { z } from "zod";
 import type { Arguments, Binding, Exchange, Permission, Policy, Queue } from "../../../../topology/broker-objects.ts";
+import { sentArguments, sentPolicyValue } from "../../../../topology/provider-values.ts";
+import { bindingsPath } from "../../../clients/bindings.ts";
 import { api, type Management } from "../../../clients/management.ts";
 
 export interface Kind<Inputs = Record<string, unknown>> {
@@ -44,10 +46,6 @@ function isJson(text: string): boolean {
   }
 }
 
-function sent(inputs: EitherArguments): Arguments {
-  return inputs.argumentsJson ? (JSON.parse(inputs.argumentsJson) as Arguments) : (inputs.arguments ?? {});
-}
-
 function readBack(live: Arguments, known: EitherArguments | undefined): EitherArguments {
   const typed = known?.argumentsJson || Object.values(live).some((value) => typeof value !== "string");
   return typed ? { argumentsJson: JSON.stringify(live) } : { arguments: live as Record<string, string> };
@@ -77,7 +75,7 @@ const queue = kind({
     put(broker, "queues", vhost, name, {
       durable: settings.durable,
       auto_delete: settings.autoDelete,
-      arguments: sent(settings),
+      arguments: sentArguments(settings),
     }),
   async read(broker, id, known) {
     const live = await broker.find<Queue>(`${pathOf("queues", id)}?disable_stats=true`);
@@ -100,7 +98,7 @@ const exchange = kind({
   }),
   replacedBy: ["name", "vhost"],
   create: (broker, { name, vhost, settings: { type, durable, autoDelete, ...rest } }) =>
-    put(broker, "exchanges", vhost, name, { type, durable, auto_delete: autoDelete, arguments: sent(rest) }),
+    put(broker, "exchanges", vhost, name, { type, durable, auto_delete: autoDelete, arguments: sentArguments(rest) }),
   async read(broker, id) {
     const live = await broker.find<Exchange>(`${pathOf("exchanges", id)}?disable_stats=true`);
     if (!live) return undefined;
@@ -114,10 +112,6 @@ const exchange = kind({
   },
   remove: (broker, id) => broker.delete(pathOf("exchanges", id)),
 });
-
-function bindingsPath(vhost: string, source: string, type: string, destination: string): string {
-  return api`bindings/${vhost}/e/${source}/${type === "queue" ? "q" : "e"}/${destination}`;
-}
 
 /** A binding's id is VHOST/SOURCE/DESTINATION/TYPE/KEY, in which only the vhost's slashes are escaped. */
 function parseBindingId(id: string): { path: string; key: string } {
@@ -140,7 +134,7 @@ const binding = kind({
   replacedBy: ["source", "vhost", "destination", "destinationType", "routingKey", "arguments", "argumentsJson"],
   async create(broker, inputs) {
     const { vhost, source, destination, destinationType: type, routingKey = "" } = inputs;
-    const body = { routing_key: routingKey, arguments: sent(inputs) };
+    const body = { routing_key: routingKey, arguments: sentArguments(inputs) };
     const { location = "" } = await broker.send("POST", bindingsPath(vhost, source, type, destination), body);
     const key = decodeURIComponent(location.slice(location.lastIndexOf("/") + 1));
     return [vhost.replace(/[%/]/g, encodeURIComponent), source, destination, type, key].join("/");
@@ -175,9 +169,7 @@ const policySchema = z.strictObject({
 });
 
 function putPolicy(broker: Management, { name, vhost, policy }: z.output<typeof policySchema>): Promise<string> {
-  const values = Object.entries(policy.definition).map(
-    ([key, text]) => [key, /^[+-]?\d+$/.test(text) ? Number(text) : text] as const,
-  );
+  const values = Object.entries(policy.definition).map(([key, text]) => [key, sentPolicyValue(text)] as const);
   const { pattern, priority, applyTo } = policy;
   return put(broker, "policies", vhost, name, {
     pattern,
