@@ -36,6 +36,8 @@ export interface BrokerOptions {
   /** "community" takes the plugin from the folder in ONCEMQ_COMMUNITY_PLUGIN. */
   plugin?: "bundled" | "community" | "none";
   store?: "khepri" | "mnesia";
+  /** "4.3" takes RabbitMQ from the folder in ONCEMQ_RABBITMQ_43, which has its sbin/ and plugins/. */
+  series?: "4.2" | "4.3";
   /** Further keys of rabbitmq.conf. */
   extra?: RabbitmqSpec["extra"];
 }
@@ -47,9 +49,9 @@ export const privateMysql = () => mysql(scratchDir("mysql"));
 
 // Shared servers, one node each, started on first use. A test keeps to its own vhost, keys and database.
 // A changed plugin gets a broker of its own, so that it does not restart one that another checkout is using.
-export const sharedBroker = async (plugin: BrokerOptions["plugin"] = "bundled") => {
+export const sharedBroker = async (plugin: BrokerOptions["plugin"] = "bundled", series?: BrokerOptions["series"]) => {
   const source = plugin === "bundled" ? `-${await fingerprint(packagePath("infra/plugins/bundled"))}` : "";
-  return shared(`broker-${plugin}${source}`, (dir) => broker(dir, { plugin }));
+  return shared(`broker-${plugin}${source}${series === "4.3" ? "-4.3" : ""}`, (dir) => broker(dir, { plugin, series }));
 };
 export const sharedRedis = () => shared("redis", (dir) => redis(dir, { replicas: 0, sentinels: 1 }));
 export const sharedMysql = () => shared("mysql", mysql);
@@ -68,7 +70,7 @@ async function remember<T>(dir: string, choose: () => Promise<T>): Promise<T> {
   return JSON.parse(readFileSync(file, "utf8"));
 }
 
-async function broker(dir: string, { nodes = 1, plugin = "bundled", store, extra }: BrokerOptions) {
+async function broker(dir: string, { nodes = 1, plugin = "bundled", store, series, extra }: BrokerOptions) {
   const spec = await remember(dir, async (): Promise<RabbitmqSpec> => {
     const ports = await freePorts(nodes * 4 + 1);
     const port = () => ports.pop()!;
@@ -90,7 +92,11 @@ async function broker(dir: string, { nodes = 1, plugin = "bundled", store, extra
           { plugin: choosePlugin({ plugin, store, community, brokerVersion: BROKER_VERSION, nodes: 1 }) }),
     };
   });
-  const servers = await rabbitmqServers(dir, spec, await installTools());
+  const tools = {
+    ...(await installTools()),
+    ...(series === "4.3" && { rabbitmqHome: process.env.ONCEMQ_RABBITMQ_43! }),
+  };
+  const servers = await rabbitmqServers(dir, spec, tools);
   const managementUrls = spec.nodes.map((node) => url("http", at(node.management), spec.administrator));
   const management = new Management(managementUrls[0]!);
   const whole = () => retry(() => assertClusterReady(management, nodes), { timeoutMs: 180_000 });
