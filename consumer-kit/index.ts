@@ -3,7 +3,7 @@ export { PermanentError, PublishError, StoreError } from "./core/errors.ts";
 export { INBOX_TABLE_SQL } from "./stores/mysql/tables.ts";
 export { schemaSql } from "./stores/schema.ts";
 export { fromPg } from "./adapters/pg.ts";
-export { fingerprint } from "./core/keys.ts";
+export { fingerprint } from "./core/fingerprint.ts";
 
 export { cache } from "./guards/cache.ts";
 export { chain, layered } from "./guards/chain.ts";

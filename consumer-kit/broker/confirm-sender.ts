@@ -1,14 +1,16 @@
 import type { ConfirmChannel, Message, Options } from "amqplib";
-import { BROKER_KEY_HEADER } from "../core/headers.ts";
 import { toError } from "../core/errors.ts";
+import { BROKER_KEY_HEADER } from "../core/headers.ts";
 import { type Channels, closeChannel, foundClosed } from "./connection.ts";
+import { encodeCopy } from "./copies.ts";
+import { maxPropertyBytes, publishEncoded } from "./frames.ts";
 
 /** What the broker said to one send. */
 export type Answer =
   | { kind: "acked" | "returned" | "nacked" }
-  /** The channel went before the confirm, so the message may or may not be stored. */
+  /** The channel closed before the confirm, so the message may or may not be stored. */
   | { kind: "lost"; error?: Error }
-  /** The broker closed the channel over this send or a neighbour, or it cannot be encoded. Repeating will not help. */
+  /** The broker closed the channel over this send or another, or the message cannot be encoded. Repeating will not help. */
   | { kind: "failed"; error: Error };
 
 export interface Outgoing {
@@ -16,6 +18,10 @@ export interface Outgoing {
   routingKey: string;
   content: Buffer;
   options: Omit<Options.Publish, "headers"> & { headers?: Record<string, unknown> };
+  /** For a copy: the delivery whose property bytes it reuses. */
+  original?: Message;
+  /** The encoded size of `options`, where they may be too large for a frame. */
+  propertyBytes?: number;
 }
 
 interface Send {
@@ -27,6 +33,7 @@ interface Send {
 interface Open {
   channel: ConfirmChannel;
   unconfirmed: Set<Send>;
+  unconfirmedBytes: number;
   /** Set once the channel has closed. */
   ended?: Answer;
 }
@@ -34,6 +41,9 @@ interface Open {
 const ACKED: Answer = { kind: "acked" };
 const RETURNED: Answer = { kind: "returned" };
 const NACKED: Answer = { kind: "nacked" };
+
+/** amqplib buffers a copy of all that is written, without limit, while the broker does not read. */
+const MAX_UNCONFIRMED_BYTES = 16 * 2 ** 20;
 
 /** A confirm channel that reopens on demand, keeps a window of unconfirmed sends, and gives each send one answer. */
 export class ConfirmSender {
@@ -53,7 +63,7 @@ export class ConfirmSender {
     return new Promise((answer) => {
       const send = { message, answer, returned: false };
       if (this.#closed) return answer({ kind: "lost" });
-      if (this.#open && this.#waiting.size === 0 && this.#open.unconfirmed.size < this.#window) {
+      if (this.#open && this.#waiting.size === 0 && this.#hasRoom(this.#open)) {
         return this.#write(this.#open, send);
       }
       this.#waiting.set(message, send);
@@ -67,13 +77,17 @@ export class ConfirmSender {
     this.#waiting.delete(message);
   }
 
-  async close(): Promise<void> {
+  async close(timeoutMs?: number): Promise<void> {
     this.#closed = true;
     this.#dropWaiting();
     const open = this.#open;
     if (!open) return;
     for (const send of open.unconfirmed) send.answer({ kind: "lost" });
-    await closeChannel(open.channel);
+    await closeChannel(open.channel, timeoutMs);
+  }
+
+  #hasRoom({ unconfirmed, unconfirmedBytes }: Open): boolean {
+    return unconfirmed.size < this.#window && unconfirmedBytes < MAX_UNCONFIRMED_BYTES;
   }
 
   async #reopen(): Promise<void> {
@@ -91,10 +105,10 @@ export class ConfirmSender {
   }
 
   #watch(channel: ConfirmChannel): Open {
-    const open: Open = { channel, unconfirmed: new Set() };
+    const open: Open = { channel, unconfirmed: new Set(), unconfirmedBytes: 0 };
     channel.on("return", (returned) => {
-      // A return names no publish. The publisher never has two sends of one broker key in flight, so only sends
-      // without a key can look alike, and for those a wrong "returned" costs a duplicate, never a loss.
+      // Returned messages carry no sequence number, so every send that looks the same is marked. The publisher sends
+      // one broker key concurrently only once a copy is stored, so a wrong mark can cost a duplicate but never a loss.
       for (const send of open.unconfirmed) send.returned ||= looksLike(send.message, returned);
     });
     channel.on("error", (error) => (open.ended = { kind: "failed", error }));
@@ -113,14 +127,16 @@ export class ConfirmSender {
   }
 
   #write(open: Open, send: Send): void {
-    const { exchange, routingKey, content, options } = send.message;
+    const { length } = send.message.content;
     try {
-      open.channel.publish(exchange, routingKey, content, withReusedHeaders(options), (error) => {
+      publish(open.channel, send.message, (error) => {
         open.unconfirmed.delete(send);
+        open.unconfirmedBytes -= length;
         send.answer(error ? (open.ended ?? NACKED) : send.returned ? RETURNED : ACKED);
         if (this.#waiting.size > 0) this.#writeWaiting();
       });
       open.unconfirmed.add(send);
+      open.unconfirmedBytes += length;
     } catch (thrown) {
       const error = toError(thrown);
       if (foundClosed(error)) this.#forget(open);
@@ -130,7 +146,7 @@ export class ConfirmSender {
 
   #writeWaiting(): void {
     for (const send of this.#waiting.values()) {
-      if (!this.#open || this.#open.unconfirmed.size >= this.#window) return;
+      if (!this.#open || !this.#hasRoom(this.#open)) return;
       this.#waiting.delete(send.message);
       this.#write(this.#open, send);
     }
@@ -140,6 +156,20 @@ export class ConfirmSender {
     for (const send of this.#waiting.values()) send.answer({ kind: "lost", error });
     this.#waiting.clear();
   }
+}
+
+function publish(channel: ConfirmChannel, message: Outgoing, confirmed: (error: unknown) => void): void {
+  const { exchange, routingKey, content, options, original } = message;
+  const maxBytes = maxPropertyBytes(channel);
+  const encoded = original && encodeCopy(original, options.headers ?? {}, maxBytes);
+  const bytes = encoded?.length ?? message.propertyBytes ?? 0;
+  if (bytes > maxBytes) {
+    throw new RangeError(
+      `its headers and properties take ${bytes} bytes, and the connection's frame size allows ${maxBytes}`,
+    );
+  }
+  if (encoded) publishEncoded(channel, message, encoded, confirmed);
+  else channel.publish(exchange, routingKey, content, withReusedHeaders(options), confirmed);
 }
 
 const keyAlone: Record<string, unknown> = {};

@@ -6,8 +6,9 @@ import { describe } from "../core/errors.ts";
 import type { Reporter } from "../core/events.ts";
 import { endsWithin } from "../core/timing.ts";
 import { hostOf, serverUrl } from "../core/urls.ts";
+import { keepPropertyBytes } from "./frames.ts";
 
-/** All that the kit asks of a connection. While it is down, these wait for the next one. */
+/** The methods that the kit calls on a connection. While it is down, they wait until it has reconnected. */
 export type Channels = Pick<ChannelModel, "createChannel" | "createConfirmChannel">;
 
 export interface AmqpConnection {
@@ -17,7 +18,7 @@ export interface AmqpConnection {
   close(timeoutMs: number): Promise<void>;
 }
 
-/** A silent node is given up after two or three of these. */
+/** The connection fails once the node has been silent for two or three heartbeats. */
 const HEARTBEAT_SECONDS = 10;
 const CONNECT_TIMEOUT_MS = 10_000;
 const CLOSE_TIMEOUT_MS = 5000;
@@ -26,6 +27,8 @@ export function parseNode(text: string): Options.Connect {
   const url = serverUrl("Each of AMQP_URLS", text, ["amqp", "amqps"]);
   return {
     heartbeat: HEARTBEAT_SECONDS,
+    // Takes the broker's limit, so that the headers of any delivery can be published again.
+    frameMax: 0,
     ...Object.fromEntries(url.searchParams),
     protocol: url.protocol.slice(0, -1),
     hostname: hostOf(url),
@@ -84,7 +87,7 @@ export async function openConnection(
     throw new Error(`Cannot connect to RabbitMQ at ${addresses}: ${describe(cause)}`, { cause });
   }
   return {
-    channels: model,
+    channels: keepingPropertyBytes(model),
     get up() {
       return up;
     },
@@ -96,7 +99,7 @@ export async function openConnection(
   };
 }
 
-/** amqplib makes a system call for each message. This makes one for all that it writes in one go, and adds no wait. */
+/** amqplib makes a system call for each message. This batches the writes of one tick into one, and adds no delay. */
 function gatherWrites(socket: Writable): void {
   const write = socket.write.bind(socket);
   socket.write = (chunk: Buffer): boolean => {
@@ -108,15 +111,22 @@ function gatherWrites(socket: Writable): void {
   };
 }
 
-/** Wraps a connection of the caller's, whose lifetime and state stay the caller's business. */
+/** Wraps the caller's own connection, which the kit neither monitors nor closes. */
 export function borrowConnection(channels: Channels): AmqpConnection {
-  return { channels, up: true, close: () => Promise.resolve() };
+  return { channels: keepingPropertyBytes(channels), up: true, close: () => Promise.resolve() };
 }
 
-/** Whether a call met a closed channel. One that closes in the same read as it opens has emitted "close" to nobody. */
+function keepingPropertyBytes(channels: Channels): Channels {
+  return {
+    createChannel: () => channels.createChannel().then(keepPropertyBytes),
+    createConfirmChannel: () => channels.createConfirmChannel().then(keepPropertyBytes),
+  };
+}
+
+/** Whether a call failed on a closed channel. A channel can close before there is a listener for its "close" event. */
 export const foundClosed = (error: Error): boolean => error.name === "IllegalOperationError";
 
 /** Closes a channel that may be closed already, or whose broker may not answer. */
-export async function closeChannel(channel: { close(): Promise<void> }): Promise<void> {
-  await endsWithin(CLOSE_TIMEOUT_MS, channel.close());
+export async function closeChannel(channel: { close(): Promise<void> }, timeoutMs = CLOSE_TIMEOUT_MS): Promise<void> {
+  await endsWithin(Math.min(timeoutMs, CLOSE_TIMEOUT_MS), channel.close());
 }

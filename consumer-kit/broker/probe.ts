@@ -11,16 +11,17 @@ export type QueueState =
   | { state: "forbidden"; error: Error };
 
 const ACCESS_REFUSED = 403;
-/** Each refusal closes a channel and fills the broker's log, so it is believed for a while. */
+/** Each refusal closes a channel and fills the broker's log, so it is cached for this long. */
 const FORBIDDEN_FOR_MS = 60_000;
-/** The broker does not say at once that a queue's node is down: it keeps the question waiting. */
+/** While a queue's node is down, the broker delays its reply to a passive declare. This long counts as down. */
 const SILENCE_MS = 5000;
 
-/** Asks one queue whether it is running, by passive declare. Callers that ask together share one question. */
+/** Checks by passive declare whether one queue is running. Concurrent callers share one declare. */
 export class Probe {
   readonly #channels: Channels;
   readonly #queue: string;
   #channel: Channel | undefined;
+  #closed = false;
   #last: Promise<unknown> = Promise.resolve();
   #next: Promise<QueueState> | undefined;
   #forbidden: { answer: QueueState; until: number } | undefined;
@@ -30,7 +31,7 @@ export class Probe {
     this.#queue = queue;
   }
 
-  /** The answer is to a question sent after this call: one that is already on its way proves nothing about now. */
+  /** Resolves with the reply to a declare that is sent after this call, since an earlier one may be out of date. */
   ask(): Promise<QueueState> {
     this.#next ??= this.#last.then(() => {
       this.#next = undefined;
@@ -39,13 +40,18 @@ export class Probe {
     return this.#next;
   }
 
-  async close(): Promise<void> {
-    if (this.#channel) await closeChannel(this.#channel);
+  async close(timeoutMs?: number): Promise<void> {
+    this.#closed = true;
+    if (this.#channel) await closeChannel(this.#channel, timeoutMs);
   }
 
   async #open(): Promise<Channel> {
     const channel = await this.#channels.createChannel();
     channel.on("error", () => undefined);
+    if (this.#closed) {
+      void closeChannel(channel);
+      throw new Error("the kit is closed");
+    }
     channel.on("close", () => {
       if (this.#channel === channel) this.#channel = undefined;
     });

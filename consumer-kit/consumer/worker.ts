@@ -3,6 +3,7 @@ import type { Subscription } from "../broker/subscription.ts";
 import { StoreError, toError } from "../core/errors.ts";
 import type { Outcome, Reporter } from "../core/events.ts";
 import type { GuardHost, GuardRun, Verdict } from "../core/guard.ts";
+import { dropStaleRetryHeaders } from "../core/headers.ts";
 import { backoffMs } from "../core/timing.ts";
 import { CrashDetector } from "./crashes.ts";
 import { Dispatcher } from "./dispatcher.ts";
@@ -56,7 +57,8 @@ export class Worker {
   }
 
   receive(delivery: Delivery, from: Subscription): void {
-    const { queue, interceptors } = this.#parts.plan;
+    const { queue, interceptors, retry } = this.#parts.plan;
+    dropStaleRetryHeaders(delivery, retry);
     const task = new Task(delivery, from, this.#leaseLost);
     if (interceptors.length > 0) {
       const ends = interceptors.map(({ receive }) => receive?.(queue, delivery));

@@ -1,5 +1,3 @@
-import { createHash } from "node:crypto";
-import { isTransportHeader } from "./headers.ts";
 import { describe, UnusableError } from "./errors.ts";
 import type { Message, Unchecked } from "./message.ts";
 
@@ -31,7 +29,7 @@ export function readKey(message: Message, keyOf?: KeyOf, what = "key"): string {
 }
 
 /** What is left of bytes that were not UTF-8, and halves of surrogate pairs, which would be encoded as the same. */
-const DAMAGED = /[\uFFFD\p{Surrogate}]/u;
+export const DAMAGED = /[\uFFFD\p{Surrogate}]/u;
 
 export function keyPart(value: unknown, what: string): string {
   const refuse = (problem: string): never => {
@@ -44,49 +42,4 @@ export function keyPart(value: unknown, what: string): string {
   if (typeof value === "bigint" || Number.isSafeInteger(value)) return String(value);
   if (typeof value === "number") return refuse(`is the number ${value}, which may have been rounded. Send it as text`);
   return refuse(value == null ? "is missing" : `must be text or an integer, but is ${describe(value)}`);
-}
-
-/** Headers that tracers, brokers and other clients' retries set anew on each send. A stored format: see `fingerprint`. */
-const VOLATILE = new RegExp(
-  `^(${[
-    "traceparent|tracestate|baggage|b3|x-b3-.*|uber-trace-id|uberctx-.*|ot-(tracer|baggage)-.*|sw8.*|newrelic",
-    "x-datadog-.*|dd-pathway-ctx.*|sentry-trace|elastic-apm-traceparent|x-amzn-trace-id|x-cloud-trace-context",
-    "diagnostic-id|x-request-id|x-dynatrace|x-instana-.*",
-    "spring_(listener_return|returned_message)_correlation|x-exception-.*|x-original-.*|retry[-_]count|x-retry-count",
-    "x-received-from|x-shovelled.*|x-routed-by|x-opt-.*|x-stream-offset|timestamp_in_ms",
-  ].join("|")})$`,
-  "i",
-);
-
-/**
- * A key for messages that have no id: the SHA-256 of the routing key, the `type` property, the headers and the body.
- * Headers that change on redelivery, retry or tracing are left out. An unknown header counts, since merging two
- * messages that differ is worse than letting a duplicate through.
- */
-export function fingerprint({ ignoreHeaders = [] }: { ignoreHeaders?: string[] } = {}): KeyOf<unknown> {
-  const counts = (name: string): boolean =>
-    !isTransportHeader(name) && !VOLATILE.test(name) && !ignoreHeaders.includes(name);
-  return ({ routingKey, properties, headers, content }) => {
-    const names = Object.keys(headers).filter(counts).sort();
-    const table = names.map((name) => [name, canonical(name, headers[name])]);
-    return createHash("sha256")
-      .update(JSON.stringify([routingKey, properties.type ?? null, table]))
-      .update(content)
-      .digest("hex");
-  };
-}
-
-/** The broker may reorder a table. amqplib reads a 64-bit integer as a double, and any string as UTF-8. */
-function canonical(header: string, value: unknown): unknown {
-  const inexact =
-    typeof value === "number"
-      ? Math.abs(value) > Number.MAX_SAFE_INTEGER
-      : typeof value === "string" && DAMAGED.test(value);
-  if (inexact)
-    throw new Error(`header "${header}" cannot be read exactly. Send it as text, or list it in ignoreHeaders`);
-  if (Buffer.isBuffer(value)) return { bytes: value.toString("base64") };
-  if (Array.isArray(value)) return value.map((item) => canonical(header, item));
-  if (typeof value !== "object" || value === null) return value;
-  const entries = Object.entries(value).sort(([a], [b]) => (a < b ? -1 : 1));
-  return { table: entries.map(([name, item]) => [name, canonical(header, item)]) };
 }

@@ -2,10 +2,9 @@ import { PassThrough } from "node:stream";
 import { setTimeout as sleep } from "node:timers/promises";
 import type { Channel, Message } from "amqplib";
 import { ConfirmSender } from "../../consumer-kit/broker/confirm-sender.ts";
-import { copyOf } from "../../consumer-kit/broker/copies.ts";
 import { flushAcks, PAGE_SIZE } from "../support/page.ts";
 import { readyIn, type Session, withChannel } from "../support/session.ts";
-import { type Move, Stalled } from "./move.ts";
+import { copyThrough, type Move, Stalled } from "./move.ts";
 
 const POLL_MS = 100;
 
@@ -61,11 +60,7 @@ async function copyAll(
   const unconfirmed = new Set<Promise<unknown>>();
   let [credit, refusal] = [0, ""];
   const copy = async (message: Message): Promise<void> => {
-    const { kind } = await sender.send({
-      exchange: through,
-      routingKey: message.fields.routingKey,
-      ...copyOf(message),
-    });
+    const { kind } = await sender.send(copyThrough(through, message));
     if (kind !== "acked") throw new Error(`the broker's answer was "${kind}"`);
     channel.ack(message);
     onConfirmed();

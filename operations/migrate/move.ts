@@ -1,11 +1,13 @@
 import { setTimeout as sleep } from "node:timers/promises";
-import { ConfirmSender } from "../../consumer-kit/broker/confirm-sender.ts";
+import type { Message } from "amqplib";
+import { ConfirmSender, type Outgoing } from "../../consumer-kit/broker/confirm-sender.ts";
 import { copyOf } from "../../consumer-kit/broker/copies.ts";
 import { depthOf, messages } from "../../infra/clients/depths.ts";
+import { dropStaleRetryHeaders } from "../../consumer-kit/core/headers.ts";
 import { PAGE_SIZE, takePage } from "../support/page.ts";
 import { readyIn, type Session, withChannel } from "../support/session.ts";
 
-/** A move that makes no headway. Nothing is lost by it. */
+/** A move that makes no progress. No message is lost. */
 export class Stalled extends Error {}
 
 export interface Move {
@@ -24,7 +26,7 @@ export async function moveAll(session: Session, move: Move): Promise<number> {
   const { from, room, settleMs, timeoutMs } = move;
   const sender = new ConfirmSender(session.connection, PAGE_SIZE);
   let [moved, fewest] = [0, Infinity];
-  let [emptySince, headwayAt] = [performance.now(), performance.now()];
+  let [emptySince, progressAt] = [performance.now(), performance.now()];
   try {
     for (;;) {
       const ready = await readyIn(session, from);
@@ -39,8 +41,8 @@ export async function moveAll(session: Session, move: Move): Promise<number> {
       if (ready > 0 || left > 0) emptySince = now;
       else if (now - emptySince > settleMs) return moved;
 
-      if (left < fewest) [fewest, headwayAt] = [left, now];
-      if (emptySince === now && now - headwayAt > timeoutMs + settleMs) {
+      if (left < fewest) [fewest, progressAt] = [left, now];
+      if (emptySince === now && now - progressAt > timeoutMs + settleMs) {
         const what = ready > 0 ? `${messages(ready)} ready` : `${messages(sampled?.total ?? 0)} unacknowledged`;
         throw new Stalled(`Queue ${JSON.stringify(from)} did not become empty: it has ${what}.`);
       }
@@ -55,11 +57,7 @@ export async function moveAll(session: Session, move: Move): Promise<number> {
 function movePage(session: Session, sender: ConfirmSender, { from, through }: Move, size: number): Promise<number> {
   return withChannel(session, async (channel) => {
     const page = await takePage(channel, from, size);
-    const answers = await Promise.all(
-      page.map((message) =>
-        sender.send({ exchange: through, routingKey: message.fields.routingKey, ...copyOf(message) }),
-      ),
-    );
+    const answers = await Promise.all(page.map((message) => sender.send(copyThrough(through, message))));
     const confirmed = page.filter((_, index) => answers[index]?.kind === "acked");
     // One acknowledgement for all, as a channel that closes drops those which a quorum queue was too busy to take.
     if (confirmed.length === page.length) channel.ackAll();
@@ -70,4 +68,12 @@ function movePage(session: Session, sender: ConfirmSender, { from, through }: Mo
     }
     return confirmed.length;
   });
+}
+
+export function copyThrough(exchange: string, message: Message): Outgoing {
+  // Consumers trust the retry headers of whatever a migration delivers.
+  dropStaleRetryHeaders(message);
+  // A routing key that is not UTF-8 grows when it is decoded. The copy's headers still have all of it.
+  const { routingKey } = message.fields;
+  return { exchange, routingKey: Buffer.byteLength(routingKey) > 255 ? "" : routingKey, ...copyOf(message) };
 }

@@ -1,6 +1,6 @@
-import type { Message, XDeath } from "amqplib";
+import type { Message } from "amqplib";
 import { replayCopyOf } from "../../consumer-kit/broker/copies.ts";
-import { failedAttempts, HEADERS, type Origin, originOf } from "../../consumer-kit/core/headers.ts";
+import { deathsOf, failedAttempts, HEADERS, type Origin } from "../../consumer-kit/core/headers.ts";
 
 /** What a parked message says about itself. */
 export interface Entry extends Origin {
@@ -30,23 +30,24 @@ export interface Filter {
 }
 
 export function unroutableEntry(message: Message): Entry {
-  const { exchange, routingKey } = originOf(message);
+  // The broker keeps an unroutable message's exchange and routing key. Headers that name others are an older message's.
+  const { exchange, routingKey } = message.fields;
   const id = message.properties.messageId as string | undefined;
   return { id, reason: "unroutable", error: undefined, parkedAt: undefined, attempts: 0, exchange, routingKey };
 }
 
 /** A dedup queue parks a duplicate with the reason `maxlen`, which means nothing else if it drops none for length. */
 export function parkedEntry(message: Message, maxlenIsDuplicate: boolean): Entry {
+  const origin: Record<string, unknown> = replayCopyOf(message).options.headers;
   const { headers = {} } = message.properties;
   const text = (name: string): string | undefined => (typeof headers[name] === "string" ? headers[name] : undefined);
-  const origin: Record<string, unknown> = replayCopyOf(message).options.headers;
   // The kit strips the broker's history from its copies, so one that has it was parked by the broker.
-  const death: Partial<XDeath> | undefined = headers["x-death"]?.[0];
-  const why = death?.reason
+  const [death] = deathsOf(message);
+  const why = death
     ? {
         reason: death.reason === "maxlen" && maxlenIsDuplicate ? DUPLICATE : death.reason,
         error: undefined,
-        parkedAt: death.time && new Date(death.time.value * 1000).toISOString(),
+        parkedAt: isoTime(death.time),
       }
     : { reason: text(HEADERS.reason) ?? "unknown", error: text(HEADERS.error), parkedAt: text(HEADERS.failedAt) };
   return {
@@ -56,6 +57,11 @@ export function parkedEntry(message: Message, maxlenIsDuplicate: boolean): Entry
     exchange: origin[HEADERS.exchange] as string,
     routingKey: origin[HEADERS.routingKey] as string,
   };
+}
+
+function isoTime(timestamp: { value: unknown } | undefined): string | undefined {
+  const date = new Date(typeof timestamp?.value === "number" ? timestamp.value * 1000 : NaN);
+  return Number.isNaN(date.getTime()) ? undefined : date.toISOString();
 }
 
 /** Every part of the filter must hold. A message with no time matches no time. */

@@ -4,8 +4,10 @@ import type { Entry } from "./entry.ts";
 import type { Found } from "./index.ts";
 
 const MAX_ERROR_COLUMNS = 80;
+/** Headers can nest deeper than `JSON.stringify` can go. */
+const MAX_DEPTH = 100;
 
-/** Anyone who can publish chooses this text, so it must not steer the terminal. */
+/** Anyone who can publish chooses this text, so control characters are escaped. */
 export function visible(text: string): string {
   return text.replace(/[\p{Cc}\p{Bidi_Control}]/gu, (c) => `\\u${c.charCodeAt(0).toString(16).padStart(4, "0")}`);
 }
@@ -26,7 +28,20 @@ export function entryTable(entries: (Entry & { queue: string })[]): string {
 export function details({ entry, message: { content, properties } }: Found): object {
   const { headers = {}, ...rest } = properties;
   const bodyEncoding = isUtf8(content) ? "utf8" : "base64";
-  return { ...entry, properties: rest, headers, bodyEncoding, body: content.toString(bodyEncoding) };
+  return {
+    ...entry,
+    properties: rest,
+    headers: printable(headers),
+    bodyEncoding,
+    body: content.toString(bodyEncoding),
+  };
+}
+
+function printable(value: unknown, depth = 0): unknown {
+  if (typeof value !== "object" || value === null || Buffer.isBuffer(value)) return value;
+  if (depth === MAX_DEPTH) return `(nested more than ${MAX_DEPTH} deep)`;
+  if (Array.isArray(value)) return value.map((item) => printable(item, depth + 1));
+  return Object.fromEntries(Object.entries(value).map(([name, item]) => [name, printable(item, depth + 1)]));
 }
 
 export function detailsText(found: Found): string {

@@ -1,4 +1,5 @@
 import type { Channel, ChannelModel } from "amqplib";
+import { keepPropertyBytes } from "../../consumer-kit/broker/frames.ts";
 import type { Environment } from "../../infra/base/environment.ts";
 import { readyNow } from "../../infra/clients/depths.ts";
 import type { Management } from "../../infra/clients/management.ts";
@@ -6,14 +7,14 @@ import { retry } from "../../infra/base/wait.ts";
 import { amqpUrls, connectAmqp, managementOf } from "./clients.ts";
 import { progress } from "./terminal.ts";
 
-/** An administrator's hold on one vhost. */
+/** Admin AMQP and HTTP clients for one vhost. */
 export interface Session {
   vhost: string;
   management: Management;
   connection: ChannelModel;
 }
 
-/** The broker frees the locks of a machine that died after two or three of these. */
+/** The broker frees the locks of a dead machine after two or three missed heartbeats. */
 const HEARTBEAT_SECONDS = 10;
 const RESOURCE_LOCKED = 405;
 
@@ -23,8 +24,9 @@ export async function withSession<T>(
   vhost: string,
   work: (session: Session) => Promise<T>,
 ): Promise<T> {
+  // `frameMax=0` takes the broker's limit, so that the headers of any delivery can be published again.
   const open = (url: string): Promise<ChannelModel> =>
-    connectAmqp(environment, `${url}?heartbeat=${HEARTBEAT_SECONDS}`);
+    connectAmqp(environment, `${url}?heartbeat=${HEARTBEAT_SECONDS}&frameMax=0`);
   const [first = "", ...others] = amqpUrls(environment);
   const connection = await others.reduce((attempt, url) => attempt.catch(() => open(url)), open(first));
   connection.on("blocked", (reason) => progress(`Waiting, as the broker takes no publishes: ${reason}`));
@@ -37,7 +39,7 @@ export async function withSession<T>(
 
 /** Runs `work` on a channel of its own. Whatever it has not acknowledged by then goes back to its queue. */
 export async function withChannel<T>({ connection }: Session, work: (channel: Channel) => Promise<T>): Promise<T> {
-  const channel = (await connection.createChannel()).on("error", () => undefined);
+  const channel = keepPropertyBytes(await connection.createChannel()).on("error", () => undefined);
   try {
     return await work(channel);
   } finally {

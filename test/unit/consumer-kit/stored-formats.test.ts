@@ -94,6 +94,7 @@ test("the headers of a retried or parked copy, and of its replay", ({ onTestFini
     headers: {
       ...origin,
       "x-oncemq-attempts": 3,
+      "x-oncemq-copy-of": "3cdc155005cd73e3",
       "x-oncemq-reason": "handler-error",
       "x-oncemq-error": "e".repeat(1000),
       "x-oncemq-failed-at": "2030-01-02T03:04:05.006Z",

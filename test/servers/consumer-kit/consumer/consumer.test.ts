@@ -31,6 +31,7 @@ test.each([
   expect(properties.headers).toEqual({
     tenant: "t",
     "x-oncemq-attempts": 3,
+    "x-oncemq-copy-of": expect.stringMatching(/^[0-9a-f]{16}$/),
     "x-oncemq-reason": "handler-error",
     "x-oncemq-error": "no luck",
     "x-oncemq-failed-at": expect.stringMatching(/^\d{4}-.*Z$/),

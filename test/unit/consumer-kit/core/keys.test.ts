@@ -1,6 +1,7 @@
 import fc from "fast-check";
 import { expect, test, vi } from "vitest";
-import { fingerprint, readKey } from "../../../../consumer-kit/core/keys.ts";
+import { fingerprint } from "../../../../consumer-kit/core/fingerprint.ts";
+import { readKey } from "../../../../consumer-kit/core/keys.ts";
 import { outgoing } from "../../../../consumer-kit/publisher/outgoing.ts";
 import { inboxId } from "../../../../consumer-kit/core/records.ts";
 import { message } from "../messages.ts";
