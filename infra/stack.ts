@@ -1,4 +1,4 @@
-import { createHash } from "node:crypto";
+import { hash } from "node:crypto";
 import * as pulumi from "@pulumi/pulumi";
 import { z } from "zod";
 import { topologyInput } from "../policies/input.ts";
@@ -10,7 +10,7 @@ import { parseOrExplain } from "../topology/problems.ts";
 import type { Topology } from "../topology/schema.ts";
 import { enforce, failForUser } from "./pulumi/enforce.ts";
 import { type Environment, environment } from "./base/environment.ts";
-import { manifest } from "./base/manifest.ts";
+import { manifest as manifestOf } from "./base/manifest.ts";
 import type { StackOutputs } from "./base/outputs.ts";
 import { stackPasswords } from "./pulumi/secrets.ts";
 import { ownSettings, targetOf } from "./base/settings.ts";
@@ -47,7 +47,7 @@ async function deploy(topology: Topology, customRules: Rule[] | undefined): Prom
   const { target } = await TARGETS[targetOf(pulumi.getStack(), targetName)]();
   const plan = await target(settings, topology);
   const ruleSettings = { ...common.rules, custom: customRules };
-  // The component checks the topology too, but by then the servers are on their way.
+  // The component checks the topology too, but by then the servers are already being created.
   enforce(topologyInput(topology, plan.broker, plan.stack), ruleSettings, { warnAbout: "stack" });
 
   const apps = Object.keys(topology.apps);
@@ -58,20 +58,20 @@ async function deploy(topology: Topology, customRules: Rule[] | undefined): Prom
   let declared: BrokerTopology | undefined;
   const environmentOf: Context["environmentOf"] = (input, app) => {
     const servers = pulumi.output(input);
-    const appManifest = pulumi.output(declared?.policies).apply((live) => manifest(topology, plugin, app, live));
+    const appManifest = pulumi.output(declared?.policies).apply((live) => manifestOf(topology, plugin, app, live));
     if (app === undefined) {
-      return pulumi.all([servers, appManifest]).apply(([{ rabbitmq, redis, mysql }, told]): Environment => ({
-        ...environment({ rabbitmq: { ...rabbitmq, vhost }, redis, mysql, manifest: told }),
+      return pulumi.all([servers, appManifest]).apply(([{ rabbitmq, redis, mysql }, manifest]): Environment => ({
+        ...environment({ rabbitmq: { ...rabbitmq, vhost }, redis, mysql, manifest }),
         RABBITMQ_MANAGEMENT_URL: rabbitmq.managementUrl,
       }));
     }
     const own = pulumi.all([servers, appManifest, passwords(`rabbitmq.${app}`), passwords(`mysql.${app}`)]);
-    return own.apply(([{ rabbitmq, redis, mysql }, told, rabbitmqPassword, mysqlPassword]) =>
+    return own.apply(([{ rabbitmq, redis, mysql }, manifest, rabbitmqPassword, mysqlPassword]) =>
       environment({
         rabbitmq: { ...rabbitmq, vhost, login: { user: appUser(vhost, app), password: rabbitmqPassword } },
         redis,
         mysql: mysql && { ...mysql, database: app, login: { user: app, password: mysqlPassword } },
-        manifest: told,
+        manifest,
       }),
     );
   };
@@ -100,7 +100,7 @@ async function deploy(topology: Topology, customRules: Rule[] | undefined): Prom
     plugin: plan.broker.plugin,
   };
   // A preview counts only changed resources. This one changes when nothing but an output does.
-  const digest = pulumi.jsonStringify(outputs).apply((json) => createHash("sha256").update(json).digest("hex"));
+  const digest = pulumi.jsonStringify(outputs).apply((json) => hash("sha256", json));
   new pulumi.ComponentResource("oncemq:index:Outputs", "outputs", { digest });
   return outputs;
 }

@@ -52,21 +52,12 @@ export function compileFor(topology: Topology, version: string | undefined): Bro
       bindings: [binding(names.UNROUTABLE, "queue", names.UNROUTABLE)],
     });
   }
+  const [exchanges, queues] = [parts.flatMap((part) => part.exchanges), parts.flatMap((part) => part.queues)];
   const place = <T>(objects: T[]): (T & { vhost: string })[] => objects.map((object) => ({ vhost, ...object }));
   return {
     vhosts: [{ name: vhost }],
-    exchanges: place(
-      checkNames(
-        "exchange",
-        parts.flatMap((part) => part.exchanges),
-      ),
-    ),
-    queues: place(
-      checkNames(
-        "queue",
-        parts.flatMap((part) => part.queues),
-      ),
-    ),
+    exchanges: place(checkNames("exchange", exchanges)),
+    queues: place(checkNames("queue", queues)),
     bindings: place(parts.flatMap((part) => part.bindings)),
     policies: Object.entries(topology.policies).map(([name, { pattern, applyTo, priority, definition }]) => ({
       vhost,

@@ -17,3 +17,7 @@ export function sentArguments(inputs: WithArguments, toStrings = (args: Argument
 export function sentPolicyValue(value: unknown): string | number {
   return /^[+-]?\d+$/.test(String(value)) ? Number(value) : String(value);
 }
+
+export function sentPolicyDefinition(definition: Arguments): Arguments {
+  return Object.fromEntries(Object.entries(definition).map(([key, value]) => [key, sentPolicyValue(value)]));
+}

@@ -13,7 +13,7 @@ export interface Login {
 /** The name under which the Sentinels know the Redis group. */
 export const SENTINEL_NAME = "oncemq";
 
-/** Where one user finds the servers. A target that has no Redis or no MySQL leaves it out. */
+/** The addresses and credentials of one app, or of the administrator. A target may lack Redis and MySQL. */
 export interface Access {
   rabbitmq: { nodes: Address[]; login: Login; vhost: string; tls?: boolean; ca?: string };
   redis?: { sentinels: Address[]; password: string; sentinelPassword: string };
@@ -40,7 +40,7 @@ export function environment({ rabbitmq, redis, mysql, manifest }: Access): Envir
   };
 }
 
-/** Without TLS, MySQL's login needs the server's public key, which a client fetches only when it is told to. */
+/** Without TLS, a MySQL login needs the server's public key. `allowPublicKeyRetrieval` lets the client fetch it. */
 export function mysqlUrl({ address, login, database }: NonNullable<Access["mysql"]>): string {
   return `${url("mysql", address, login)}/${encode(database ?? "")}?allowPublicKeyRetrieval=true`;
 }

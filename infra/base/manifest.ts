@@ -12,7 +12,7 @@ export interface LivePolicies {
 }
 
 /**
- * What the kit is told about a topology: one app's part of it or, without `app`, all of it. Without `live`, only the
+ * The kit's description of one app's part of a topology or, without `app`, of all of it. Without `live`, only the
  * topology's own policies count towards a queue's limits.
  */
 export function manifest(topology: Topology, plugin: Manifest["plugin"], app?: string, live?: LivePolicies): Manifest {
@@ -25,7 +25,7 @@ export function manifest(topology: Topology, plugin: Manifest["plugin"], app?: s
     outbox: false,
   };
 
-  // Sets grow while they are iterated, so this walks everything that a publish can reach.
+  // A Set yields the items added during iteration, so this loop visits every exchange that a publish can reach.
   const reached = { exchange: new Set(publishes), queue: new Set(consumes) };
   const exchanges = new Map<string, ExchangeInfo>();
   for (const name of reached.exchange) {

@@ -6,13 +6,13 @@ import type { Servers } from "./target.ts";
 
 /** A stack's outputs. The oncemq command and other people's scripts read them, so fields are only ever added. */
 export interface StackOutputs {
-  /** The administrator's. Secret. */
+  /** The administrator's variables. Secret. */
   environment: Environment;
-  /** Each app's. Secret. */
+  /** Each app's variables. Secret. */
   apps: Record<string, Environment>;
-  /** Secret. */
+  /** The servers' addresses and credentials. Secret. */
   servers: Servers;
-  /** What was declared on the broker, as JSON of `BrokerObjects`. As text, it takes one line of a preview. */
+  /** The declared `BrokerObjects` as JSON text, so that a Pulumi preview prints them on one line. */
   objects: string;
   /** The deduplication plugin that the broker runs. */
   plugin: BrokerDescription["plugin"];
@@ -22,7 +22,7 @@ export function declaredObjects({ objects }: StackOutputs): BrokerObjects {
   return JSON.parse(objects) as BrokerObjects;
 }
 
-/** The administrator's manifest. What it says about a queue is what the apps were told. */
+/** The administrator's manifest. It gives each queue the same limits as the apps' manifests do. */
 export function storedManifest({ environment }: StackOutputs): Manifest {
   return JSON.parse(Buffer.from(environment.ONCEMQ_TOPOLOGY ?? "", "base64url").toString()) as Manifest;
 }

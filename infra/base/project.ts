@@ -11,12 +11,12 @@ export function projectRoot(): string {
   }
 }
 
-/** Where a project keeps what belongs to this machine alone. */
+/** A path under the project's .oncemq folder, which is not checked in. */
 export function privatePath(...segments: string[]): string {
   return join(projectRoot(), ".oncemq", ...segments);
 }
 
-/** The configuration, data and logs of a local stack's servers. */
+/** A path in the folder for the configuration, data and logs of a local stack's servers. */
 export function serversPath(stack: string, ...segments: string[]): string {
   return privatePath("servers", stack, ...segments);
 }

@@ -17,7 +17,7 @@ export function targetOf(stack: string, setting: unknown): z.output<typeof targe
   ).target;
 }
 
-/** The `oncemq:` keys of a stack's configuration, without that prefix. Pulumi hands objects over as JSON. */
+/** The `oncemq:` keys of a stack's configuration, without that prefix. Pulumi passes object values as JSON text. */
 export function ownSettings(config: Record<string, string>): Record<string, unknown> {
   const entries = Object.entries(config).flatMap(([key, text]) =>
     key.startsWith("oncemq:")

@@ -3,7 +3,7 @@ import type { BrokerDescription, StackDescription } from "../../policies/input.t
 import type { Topology } from "../../topology/schema.ts";
 import type { Access, Address, Login } from "./environment.ts";
 
-/** Where a stack's servers are. Reading its settings creates nothing, so that the rules can judge it first. */
+/** A place to run a stack's servers. It returns a plan and creates nothing yet, so the rules can check it first. */
 export type Target = (settings: Record<string, unknown>, topology: Topology) => Plan | Promise<Plan>;
 
 export interface Plan {
@@ -31,25 +31,25 @@ export interface BrokerConnection {
   password: pulumi.Input<string>;
   /** The path of a private certificate authority's PEM file. */
   cacertFile?: string;
-  /** When the broker is made by the same program: any output that resolves once it has started. */
+  /** If the same program creates the broker: any output that resolves once the broker has started. */
   ready?: pulumi.Input<unknown>;
 }
 
-/** A server takes these at its first start, so they cannot change later. */
+/** A server stores these passwords at its first start, so they cannot change later. */
 export const SERVER_PASSWORDS = ["rabbitmq", "erlang-cookie", "redis", "sentinel", "mysql"] as const;
 
 type PasswordName = (typeof SERVER_PASSWORDS)[number] | `${"rabbitmq" | "mysql"}.${string}`;
 
-/** A password by its name: a server's, or an app's on a server, such as "mysql.billing". Always a secret. */
+/** Returns a server's password, such as "mysql", or an app's, such as "mysql.billing", as a Pulumi secret. */
 export type Passwords = (name: PasswordName) => pulumi.Output<string>;
 
 export interface Deployment {
   servers: pulumi.Output<Servers>;
 }
 
-/** The servers, as the administrator reaches them. */
+/** The servers' addresses, with the administrator's credentials. */
 export interface Servers {
-  /** The target and the plugin, in words. */
+  /** Names the target and the plugin, for `oncemq status`. */
   description: string;
   rabbitmq: Omit<Access["rabbitmq"], "vhost"> & { managementUrl: string };
   redis?: Access["redis"] & { replicas?: number };
@@ -59,16 +59,16 @@ export interface Servers {
 }
 
 export interface Route {
-  /** On this machine's loopback. */
+  /** The local port, on the loopback interface. */
   port: number;
-  /** Those that can answer. Only the management API has more than one. */
+  /** The pods that can serve the port. Only the management API has more than one. */
   pods: string[];
-  /** The address inside the cluster that `port` stands in for. */
+  /** The address inside the cluster that `port` is forwarded to. */
   to: Address;
   protocol: "tcp" | "sentinel" | "management";
 }
 
-/** The loopback ports that lead to a stack's pods. It is kept in the stack's outputs. */
+/** The port-forwards to a stack's pods. They are stored in the stack's outputs. */
 export interface Forward {
   namespace: string;
   routes: Route[];

@@ -1,20 +1,17 @@
 import { setTimeout as sleep } from "node:timers/promises";
 
-/** Calls `attempt` until it stops throwing. After `timeoutMs`, or once `hopeless` says so, throws its last error. */
+/** Calls `attempt` until it stops throwing. Rethrows its error after `timeoutMs`, or at once if `isFatal`. */
 export async function retry<T>(
   attempt: () => T | Promise<T>,
-  {
-    timeoutMs,
-    intervalMs = 200,
-    hopeless,
-  }: { timeoutMs: number; intervalMs?: number; hopeless?: (error: unknown) => boolean },
+  options: { timeoutMs: number; intervalMs?: number; isFatal?: (error: unknown) => boolean },
 ): Promise<T> {
+  const { timeoutMs, intervalMs = 200, isFatal } = options;
   const deadline = performance.now() + timeoutMs;
   for (;;) {
     try {
       return await attempt();
     } catch (error) {
-      if (performance.now() >= deadline || hopeless?.(error)) throw error;
+      if (performance.now() >= deadline || isFatal?.(error)) throw error;
       await sleep(intervalMs);
     }
   }

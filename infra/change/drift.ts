@@ -62,13 +62,8 @@ function compare<T>(
   });
 }
 
-export function bindingName({
-  source,
-  destination,
-  destination_type: type,
-  routing_key: key,
-  arguments: args,
-}: Binding): string {
+export function bindingName(binding: Binding): string {
+  const { source, destination, destination_type: type, routing_key: key, arguments: args } = binding;
   const sorted = Object.entries(args).sort(([a], [b]) => (a < b ? -1 : 1));
   const [from, to, via] = [source, destination, key].map((text) => JSON.stringify(text));
   return `from ${from} to ${type} ${to} with key ${via}${sorted.length > 0 ? ` and ${JSON.stringify(Object.fromEntries(sorted))}` : ""}`;

@@ -5,36 +5,36 @@ import { assertClusterReady, hasDedupPlugin } from "../clients/cluster.ts";
 import { type Management, ManagementError } from "../clients/management.ts";
 import { retry } from "../base/wait.ts";
 
-const WHOLE_TIMEOUT_MS = 300_000;
+const CLUSTER_TIMEOUT_MS = 300_000;
 
-/** Looks at the live broker before anything is declared on it, and throws when the update must not go on. */
+/** Checks the live broker before anything is declared on it, and throws if the update must stop. */
 export async function preflight(
   management: Management,
   change: Change,
   { nodes, preview, ...options }: { nodes: number | undefined; preview: boolean } & GuardOptions,
 ): Promise<void> {
-  // A quorum queue that is declared before the cluster is whole gets too few members, for good.
+  // A quorum queue that is declared before every node has joined keeps too few members permanently.
   if (nodes !== undefined && !preview) {
     await retry(() => assertClusterReady(management, nodes), {
-      timeoutMs: WHOLE_TIMEOUT_MS,
+      timeoutMs: CLUSTER_TIMEOUT_MS,
       intervalMs: 500,
-      hopeless: isRefusal,
+      isFatal: isUnauthorized,
     });
   }
   await assertPlugin(management, change.declared);
   await guard(management, change, options);
 }
 
-function isRefusal(error: unknown): boolean {
+function isUnauthorized(error: unknown): boolean {
   return error instanceof ManagementError && error.status === 401;
 }
 
 async function assertPlugin(management: Management, { queues, exchanges }: BrokerObjects): Promise<void> {
-  const needy =
+  const dedupObject =
     queues.find((queue) => queue.arguments[DEDUPLICATION]) ?? exchanges.find(({ type }) => type === DEDUPLICATION);
-  if (!needy || (await hasDedupPlugin(management))) return;
+  if (!dedupObject || (await hasDedupPlugin(management))) return;
   throw new Error(
-    `The broker at ${management.endpoint} has no deduplication plugin, which "${needy.name}" needs. ` +
+    `The broker at ${management.endpoint} has no deduplication plugin, which "${dedupObject.name}" needs. ` +
       "It would accept a dedup queue and let every duplicate in. Enable a plugin on every node, or remove `dedupe`.",
   );
 }

@@ -3,7 +3,7 @@ import { PLUGINS } from "../../policies/plugins.ts";
 import { DEDUPLICATION } from "../../topology/broker-objects.ts";
 import type { Management } from "./management.ts";
 
-/** Throws unless the node that answers serves clients, and sees at least `nodes` members running. */
+/** Throws unless the responding node is ready for clients and sees at least `nodes` running cluster members. */
 export async function assertClusterReady(management: Management, nodes: number): Promise<void> {
   // Brokers before 4.1.1 have no such check, and answer 404.
   await management.find("health/checks/ready-to-serve-clients");

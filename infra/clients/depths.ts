@@ -11,7 +11,7 @@ export const SAMPLE_AGE_MS = 7000;
 export interface Depth {
   ready: number;
   unacked: number;
-  /** Also counts dead letters that await their confirm. */
+  /** Also counts dead letters that are not confirmed yet. */
   total: number;
 }
 
@@ -23,12 +23,12 @@ interface Totals {
   messages_unacknowledged?: number;
 }
 
-/** Asks the queues themselves. The management plugin's own statistics are older, and can be switched off. */
-const FROM_THE_QUEUES = "?disable_stats=true&enable_queue_totals=true";
+/** Makes the API query the queue processes. The management plugin's statistics are older, and can be switched off. */
+const QUEUE_TOTALS = "?disable_stats=true&enable_queue_totals=true";
 
 /** Every queue of a vhost, up to `SAMPLE_AGE_MS` old. A stream, or a queue that is down, has no depth. */
 export async function depths(management: Management, vhost: string): Promise<Map<string, Depth | undefined>> {
-  const queues = (await management.find<Totals[]>(api`queues/${vhost}` + FROM_THE_QUEUES)) ?? [];
+  const queues = (await management.find<Totals[]>(api`queues/${vhost}` + QUEUE_TOTALS)) ?? [];
   return new Map(queues.map((queue) => [queue.name, toDepth(queue)]));
 }
 

@@ -4,12 +4,12 @@ import type { LivePolicies } from "../base/manifest.ts";
 import { brokerVersion } from "./cluster.ts";
 import { api, type Management } from "./management.ts";
 
-/** The start of the name of everything that verify, the demo and the drill make and remove again. */
+/** The name prefix of the temporary objects of verify, the demo and the drill. */
 export const SCRATCH = "oncemq.scratch.";
 
 export type LiveObjects = Pick<BrokerObjects, "exchanges" | "queues" | "bindings">;
 
-/** What a vhost holds, without the broker's own and scratch objects. A vhost that does not exist is empty. */
+/** A vhost's objects, except RabbitMQ's predeclared ones and our temporary ones. A missing vhost counts as empty. */
 export async function liveObjects(management: Management, vhost: string): Promise<LiveObjects> {
   const list = async <T>(collection: string): Promise<T[]> =>
     (await management.find<T[]>(`${api`${collection}/${vhost}`}?disable_stats=true`)) ?? [];
@@ -44,8 +44,8 @@ export async function livePolicies(management: Management, vhost: string): Promi
 }
 
 /**
- * Tells which settings the vhost's live policies put on a queue. The queue's own `effective_policy_definition` cannot
- * be trusted for that: many versions leave it out when statistics are off, which would read as no limit.
+ * Returns a `Broker` that knows which settings the vhost's live policies give a queue. A queue's
+ * `effective_policy_definition` is no substitute: many versions omit it when statistics are off.
  */
 export async function liveSettings(management: Management, vhost: string): Promise<Broker> {
   const [{ policies, operatorPolicies }, version] = await Promise.all([

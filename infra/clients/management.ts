@@ -1,7 +1,7 @@
 import { Agent, request } from "undici";
 import type { Login } from "../base/environment.ts";
 
-/** An answer of the management API other than success. */
+/** An HTTP error response from the management API. */
 export class ManagementError extends Error {
   constructor(
     message: string,
@@ -29,7 +29,7 @@ export class Management {
   readonly #authorization: string;
   readonly #dispatcher: Agent;
 
-  /** `url` carries the credentials. `ca` is the PEM of a private certificate authority. `maxBytes` bounds an answer. */
+  /** `url` carries the credentials. `ca` is a private certificate authority's PEM. `maxBytes` limits a response. */
   constructor(
     url: string,
     { ca, timeoutMs = 60_000, maxBytes }: { ca?: string; timeoutMs?: number; maxBytes?: number } = {},

@@ -1,8 +1,8 @@
 import { Redis } from "ioredis";
 import { type Address, SENTINEL_NAME } from "../base/environment.ts";
 
-/** Sends one command to one server, on a connection of its own. */
-export async function ask<T = string>(
+/** Sends one command to one server, on a new connection. */
+export async function redisCommand<T = string>(
   { host, port }: Address,
   password: string,
   ...command: [string, ...string[]]
@@ -16,7 +16,7 @@ export async function ask<T = string>(
     enableReadyCheck: false,
     commandTimeout: 5000,
   });
-  // The rejection says only that the connection closed. The event says why.
+  // The rejected promise says only that the connection closed. The error event has the cause.
   let reason: Error | undefined;
   client.on("error", (error: Error) => (reason ??= error));
   try {
@@ -29,26 +29,21 @@ export async function ask<T = string>(
   }
 }
 
-/** The primary, as this Sentinel knows it. */
+/** The address of the primary, according to this Sentinel. */
 export async function primaryOf(sentinel: Address, password: string): Promise<Address> {
-  const [host, port] = await ask<[string, string]>(
-    sentinel,
-    password,
-    "SENTINEL",
-    "GET-MASTER-ADDR-BY-NAME",
-    SENTINEL_NAME,
-  );
+  const command = ["SENTINEL", "GET-MASTER-ADDR-BY-NAME", SENTINEL_NAME] as const;
+  const [host, port] = await redisCommand<[string, string]>(sentinel, password, ...command);
   return { host, port: Number(port) };
 }
 
 /** Throws unless this Sentinel could lead a failover: it has a quorum, and knows its peers and the replicas. */
-export async function assertWatching(
+export async function assertSentinelReady(
   sentinel: Address,
   password: string,
   expected: { replicas: number; sentinels: number },
 ): Promise<void> {
-  await ask(sentinel, password, "SENTINEL", "CKQUORUM", SENTINEL_NAME);
-  const info = await ask(sentinel, password, "INFO", "sentinel");
+  await redisCommand(sentinel, password, "SENTINEL", "CKQUORUM", SENTINEL_NAME);
+  const info = await redisCommand(sentinel, password, "INFO", "sentinel");
   const [, status, replicas, sentinels] = /status=(\w+),.*slaves=(\d+),sentinels=(\d+)/.exec(info) ?? [];
   if (status !== "ok" || Number(replicas) < expected.replicas || Number(sentinels) < expected.sentinels) {
     throw new Error(
@@ -58,9 +53,9 @@ export async function assertWatching(
   }
 }
 
-/** Throws unless the server is a primary that evicts nothing, keeps an append-only file, and feeds its replicas. */
+/** Throws unless the server is a primary with no eviction, an append-only file, and its replicas online. */
 export async function assertReplicating(primary: Address, password: string, replicas: number): Promise<void> {
-  const info = await ask(primary, password, "INFO");
+  const info = await redisCommand(primary, password, "INFO");
   const online = info.match(/^slave\d+:.*state=online/gm)?.length ?? 0;
   const problems = [
     !info.includes("role:master") && "is not the primary",

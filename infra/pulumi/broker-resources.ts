@@ -1,4 +1,4 @@
-import { createHash } from "node:crypto";
+import { hash } from "node:crypto";
 import * as pulumi from "@pulumi/pulumi";
 import * as rabbitmq from "@pulumi/rabbitmq";
 import type { Arguments, BrokerObjects } from "../../topology/broker-objects.ts";
@@ -10,9 +10,9 @@ interface Declaration {
 }
 
 /**
- * Registers one resource for each broker object. Each is named after its identity on the broker and deleted before it
- * is replaced: otherwise Pulumi "creates" what is already there, and then deletes it as the old one.
- * Returns the queues and the bindings. A binding comes after everything that it joins.
+ * Registers one resource for each broker object. Each is named after the object and uses `deleteBeforeReplace`.
+ * Otherwise a replacement would redeclare the existing object, and then delete it as the old resource.
+ * Returns the queues and the bindings. A binding depends on its source and its destination.
  */
 export function createObjects(
   prefix: string,
@@ -24,7 +24,7 @@ export function createObjects(
   const id = (...parts: string[]): string =>
     [prefix, ...parts.map((part) => part.replace(/[%/:]/g, encodeURIComponent))].join("/");
 
-  // A reference through a resource's output orders the two, and re-creates a binding when its queue is replaced.
+  // Using a resource's output as a name makes Pulumi order the two, and re-create a binding with its queue.
   const outputs = new Map<string, pulumi.Output<string>>();
   const remember = (output: pulumi.Output<string>, ...key: string[]): unknown => outputs.set(id(...key), output);
   const refer = (...key: string[]): pulumi.Input<string> => outputs.get(id(...key)) ?? (key.at(-1) as string);
@@ -35,7 +35,7 @@ export function createObjects(
 
   for (const { vhost, name, type, durable, auto_delete: autoDelete, arguments: args } of objects.exchanges) {
     const settings = { type, durable, autoDelete, arguments: args as Record<string, string> };
-    // The provider plans an update for changed settings, and then cannot make it.
+    // For changed settings the provider plans an update, which it cannot perform.
     const own = { ...opts, replaceOnChanges: ["settings"] };
     const exchange = new rabbitmq.Exchange(id(vhost, name), { vhost: refer("vhost", vhost), name, settings }, own);
     remember(exchange.name, "exchange", vhost, name);
@@ -58,7 +58,7 @@ export function createObjects(
   const bindings = objects.bindings.map((binding) => {
     const { vhost, source, destination, destination_type: type, routing_key: routingKey } = binding;
     const argumentsJson = toJson(binding.arguments);
-    const digest = argumentsJson ? [createHash("sha256").update(argumentsJson).digest("hex").slice(0, 16)] : [];
+    const digest = argumentsJson ? [hash("sha256", argumentsJson).slice(0, 16)] : [];
     return new rabbitmq.Binding(
       id(vhost, source, type, destination, routingKey, ...digest),
       {
@@ -89,7 +89,7 @@ export function createObjects(
   return [...queues, ...bindings];
 }
 
-/** Keeps the values' types, which the provider's `arguments` would turn into strings. The keys' order does not show. */
+/** Keeps the values' types, which the provider's `arguments` would turn into strings. The keys are sorted. */
 function toJson(args: Arguments): string | undefined {
   const entries = Object.entries(args).sort(([a], [b]) => (a < b ? -1 : 1));
   return entries.length > 0 ? JSON.stringify(Object.fromEntries(entries)) : undefined;

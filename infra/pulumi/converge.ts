@@ -9,16 +9,16 @@ export function hasUnknown(value: unknown): boolean {
 }
 
 interface Lifecycle<Spec, Result> {
-  /** Makes the world match `spec`, from whatever an earlier attempt left. */
+  /** Makes the real resource match `spec`. It must be idempotent: an earlier attempt may have been interrupted. */
   apply(spec: Spec, previous: Result | undefined): Result | Promise<Result>;
-  /** Whether the world still matches an unchanged `spec`. */
-  holds?(spec: Spec): Promise<boolean>;
-  /** Why a change cannot be made, if it cannot. */
+  /** Whether the real resource still matches an unchanged `spec`. */
+  isUpToDate?(spec: Spec): Promise<boolean>;
+  /** Returns the reason if this change is not allowed. */
   refuse?(before: Spec, after: Spec): string | undefined;
   remove?(spec: Spec): Promise<void>;
 }
 
-/** A provider that never replaces its resource, and applies it again when the spec changed or no longer holds. */
+/** A dynamic provider that never replaces its resource. It calls `apply` when the spec or the real resource changed. */
 export function converge<Spec, Result>(
   lifecycle: Lifecycle<Spec, Result>,
 ): dynamic.ResourceProvider<{ spec: Spec }, { spec: Spec; result: Result }> {
@@ -26,9 +26,9 @@ export function converge<Spec, Result>(
     async diff(_id, { spec: before }, { spec }) {
       if (hasUnknown(spec)) return { changes: true };
       const reason = lifecycle.refuse?.(before, spec);
-      // Pulumi prints the stack of what a diff throws, and here it would only hide the message.
+      // Pulumi prints the stack trace of an error from `diff`, which would only bury the message.
       if (reason) throw Object.assign(new Error(reason), { stack: "" });
-      return { changes: !isDeepStrictEqual(before, spec) || (await lifecycle.holds?.(spec)) === false };
+      return { changes: !isDeepStrictEqual(before, spec) || (await lifecycle.isUpToDate?.(spec)) === false };
     },
     create: async ({ spec }) => ({ id: "oncemq", outs: { spec, result: await lifecycle.apply(spec, undefined) } }),
     update: async (_id, { result }, { spec }) => ({ outs: { spec, result: await lifecycle.apply(spec, result) } }),

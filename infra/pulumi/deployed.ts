@@ -1,6 +1,6 @@
 import * as pulumi from "@pulumi/pulumi";
 import type { Arguments, Binding } from "../../topology/broker-objects.ts";
-import { sentArguments, sentPolicyValue, type WithArguments } from "../../topology/provider-values.ts";
+import { sentArguments, sentPolicyDefinition, type WithArguments } from "../../topology/provider-values.ts";
 import { hasUnknown } from "./converge.ts";
 import { retry } from "../base/wait.ts";
 import type { Deployed } from "../change/change.ts";
@@ -21,20 +21,20 @@ const CHILD = /oncemq:index:Topology\$rabbitmq:index\/\w+:(\w+)::(.*)$/s;
 
 type Resources = Record<string, { outputs: Recorded }>;
 
-/** For the provider that is built into the engine. */
+/** The `pulumi` provider, which is built into the engine and can read a stack's state. */
 class EngineProvider extends pulumi.ProviderResource {}
 
 /**
- * Gives a function that reads what the stack's state holds for one topology component. The state is what Pulumi
- * compares the program with, so it alone says which objects an update will delete, also after one that failed halfway.
+ * Returns a function that reads one topology component's objects from the stack's state. Pulumi compares the program
+ * with the state, so only the state tells which objects an update will delete, even after a failed update.
  */
 export function stateReader(name: string, parent: pulumi.Resource): pulumi.Output<() => Promise<Deployed>> {
   const provider = new EngineProvider("pulumi", name, {}, { parent });
   return provider.id.apply((id) => async () => {
-    // The engine crashes when it reads a stack that has no state yet. A provider has a real id once there is one.
+    // The engine crashes when it reads a stack that has no state yet. Until then the provider's id is unknown.
     if (hasUnknown(id)) return objectsOf({}, name);
     const stackName = [pulumi.getOrganization(), pulumi.getProject(), pulumi.getStack()].join("/");
-    // The engine may be rewriting the state's file just then.
+    // The engine may be rewriting the state file at this moment.
     const { outputs = {} } = (await retry(
       () => pulumi.runtime.invoke("pulumi:pulumi:readStackResourceOutputs", { stackName }, { provider }),
       { timeoutMs: 5000 },
@@ -74,7 +74,7 @@ function objectsOf(resources: Resources, component: string): Deployed {
       pattern,
       "apply-to": applyTo,
       priority,
-      definition: Object.fromEntries(Object.entries(definition).map(([key, text]) => [key, sentPolicyValue(text)])),
+      definition: sentPolicyDefinition(definition),
     })),
   };
 }

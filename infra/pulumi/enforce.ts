@@ -4,7 +4,7 @@ import { formatFinding } from "../../policies/finding.ts";
 import type { CheckInput } from "../../policies/input.ts";
 import type { Settings } from "../../policies/settings.ts";
 
-/** Runs the rules, and stops the program on an error. Warnings about the stack, or about the objects, are logged. */
+/** Runs the rules, and stops the program on an error. `warnAbout` selects which warnings are logged. */
 export function enforce(
   input: CheckInput,
   settings: Settings | undefined,
@@ -18,8 +18,8 @@ export function enforce(
   }
 }
 
-/** Has Pulumi print an error as a message, without a stack trace. */
+/** Makes Pulumi print an error as a message, without a stack trace. */
 export function failForUser(error: Error): never {
-  // The runner colours the stack all the same, and Node 20 loops for half a minute on the frame of an `apply`.
+  // Pulumi's runner still formats the stack trace, which takes Node 20 half a minute when it has an `apply` frame.
   throw Object.assign(new pulumi.RunError(error.message), { stack: error.message });
 }

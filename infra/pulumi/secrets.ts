@@ -7,14 +7,14 @@ import { DynamicResource } from "./dynamic.ts";
 export const ADMINISTRATOR = "oncemq";
 
 /**
- * Derives every password from one random seed that is kept encrypted in the state. So a second checkout needs only
- * the state to get the same ones, and a new app's are known at preview.
+ * Derives every password from one random seed that is kept encrypted in the state. Another checkout needs only
+ * the state to get the same passwords, and a preview already knows those of a new app.
  */
 export function stackPasswords(overrides: Record<string, string>, apps: string[]): Passwords {
   const names: string[] = [...SERVER_PASSWORDS, ...apps.flatMap((app) => [`rabbitmq.${app}`, `mysql.${app}`])];
-  const stranger = Object.keys(overrides).find((name) => !names.includes(name));
-  if (stranger !== undefined) {
-    throw new Error(`oncemq:passwords sets "${stranger}", which is none of: ${names.join(", ")}.`);
+  const unknownName = Object.keys(overrides).find((name) => !names.includes(name));
+  if (unknownName !== undefined) {
+    throw new Error(`oncemq:passwords sets "${unknownName}", which is none of: ${names.join(", ")}.`);
   }
   const fixed = Object.fromEntries(
     SERVER_PASSWORDS.flatMap((name) => (overrides[name] ? [[name, overrides[name]]] : [])),

@@ -22,7 +22,7 @@ export interface BrokerTopologyArgs {
   connection: BrokerConnection;
   /** Each app's password on the broker. */
   passwords?: Record<string, pulumi.Input<string>>;
-  /** What the rules should know about the broker. Nothing is declared until `nodes` of them run. */
+  /** What the rules should know about the broker. Nothing is declared until `nodes` nodes are running. */
   broker?: BrokerDescription;
   rules?: Settings;
   /** Leave the vhost in place on destroy, because it holds other people's objects too. Default: false. */
@@ -30,11 +30,11 @@ export interface BrokerTopologyArgs {
 }
 
 /**
- * A topology as `@pulumi/rabbitmq` resources. It stops before it creates anything on a rule's error, and on a change
- * that would lose messages or bindings.
+ * A topology as `@pulumi/rabbitmq` resources. It creates nothing if a rule reports an error, or if the change
+ * would lose messages or bindings.
  */
 export class BrokerTopology extends pulumi.ComponentResource {
-  /** Resolves once every binding is in place, and what leaves the topology is safe to delete. */
+  /** Resolves once every binding is in place, and the removed objects are safe to delete. */
   readonly applied: pulumi.Output<void>;
   /** The policies and operator policies that the vhost has after this update, other people's included. */
   readonly policies: pulumi.Output<LivePolicies>;
@@ -85,7 +85,7 @@ export class BrokerTopology extends pulumi.ComponentResource {
       { objects, users, keepVhost: args.keepVhost },
       { parent: this, provider, deletedWith: opts.deletedWith },
     );
-    // Pulumi deletes what has left the program only after the program has ended without an error.
+    // Pulumi deletes removed resources only after the program has ended without an error.
     const created = pulumi.all(resources.map(({ id }) => id));
     this.applied = preview
       ? pulumi.output(undefined)

@@ -3,30 +3,30 @@ import { join, sep } from "node:path";
 import { retry } from "../base/wait.ts";
 
 /**
- * Every process that we start has its server's folder in this variable, and its children inherit it. A process id
- * is only ever signalled after the mark was read from it, as ids are reused after a crash or a reboot.
+ * Every process that we start has its server's folder in this variable, and its children inherit it. Process ids
+ * are reused after a crash or a reboot, so a process is signalled only after this variable was read from it.
  */
-export const MARK = "ONCEMQ_SERVER";
+export const OWNER_VARIABLE = "ONCEMQ_SERVER";
 export const PID_FILE = "server.pid";
 
-/** The id of the server that runs in this folder, if one does. */
+/** The process id of the server that runs in this folder, if one does. */
 export function runningPid(dir: string): number | undefined {
   const pid = Number(readOrEmpty(join(dir, PID_FILE)));
-  return pid > 0 && markOf(pid) === dir ? pid : undefined;
+  return pid > 0 && ownerOf(pid) === dir ? pid : undefined;
 }
 
 /** Every process of the servers in or below this folder, helpers such as epmd included. */
 export function processesUnder(dir: string): number[] {
   const pids = readdirSync("/proc").map(Number).filter(Number.isInteger);
-  return pids.filter((pid) => `${markOf(pid)}${sep}`.startsWith(dir + sep));
+  return pids.filter((pid) => `${ownerOf(pid)}${sep}`.startsWith(dir + sep));
 }
 
-/** Ends the processes that `find` names, by force if they take too long, and waits until they are gone. */
+/** Signals the processes that `find` returns and waits for them to exit. Sends SIGKILL if they take too long. */
 export async function terminate(find: () => number[], first: NodeJS.Signals = "SIGTERM"): Promise<void> {
   const gone = (): void => {
     if (find().length > 0) throw new Error(`Process ${find().join(", ")} does not end.`);
   };
-  // A frozen process acts on a signal only once it continues.
+  // A process stopped by SIGSTOP handles other signals only after SIGCONT.
   for (const name of [first, "SIGCONT"] as const) for (const pid of find()) signal(pid, name);
   await retry(gone, { timeoutMs: 45_000, intervalMs: 50 }).catch(async () => {
     for (const pid of find()) signal(pid, "SIGKILL");
@@ -42,7 +42,7 @@ export function signal(pid: number, name: NodeJS.Signals): void {
   }
 }
 
-/** The file's text, or "" when it is missing or, in /proc, another user's. */
+/** The file's text, or "" when it is missing or unreadable, as another user's entry in /proc is. */
 export function readOrEmpty(path: string): string {
   try {
     return readFileSync(path, "utf8");
@@ -51,7 +51,7 @@ export function readOrEmpty(path: string): string {
   }
 }
 
-function markOf(pid: number): string | undefined {
+function ownerOf(pid: number): string | undefined {
   const variables = readOrEmpty(`/proc/${pid}/environ`).split("\0");
-  return variables.find((variable) => variable.startsWith(`${MARK}=`))?.slice(MARK.length + 1);
+  return variables.find((variable) => variable.startsWith(`${OWNER_VARIABLE}=`))?.slice(OWNER_VARIABLE.length + 1);
 }

@@ -1,16 +1,16 @@
 import { type ChildProcess, spawn } from "node:child_process";
-import { createHash } from "node:crypto";
+import { hash } from "node:crypto";
 import { once } from "node:events";
 import { closeSync, mkdirSync, openSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { retry } from "../base/wait.ts";
-import { MARK, PID_FILE, readOrEmpty, runningPid, terminate } from "./processes.ts";
+import { OWNER_VARIABLE, PID_FILE, readOrEmpty, runningPid, terminate } from "./processes.ts";
 
 const START_TIMEOUT_MS = 300_000;
 /** RabbitMQ follows the cause of a failed boot with some forty lines of crash report. */
 const LOG_TAIL_LINES = 60;
 const LOG_FILE = "server.log";
-const STAMP_FILE = "server.stamp";
+const CONFIG_HASH_FILE = "server.stamp";
 
 /** One server process, and the folder that holds its configuration, data and log. */
 export interface Server {
@@ -26,12 +26,12 @@ export interface Server {
   probe: () => Promise<unknown>;
 }
 
-/** Whether the server runs, with this very configuration. */
+/** Whether the server is running and was started with this configuration. */
 export function isCurrent(server: Server): boolean {
-  return runningPid(server.dir) !== undefined && readOrEmpty(join(server.dir, STAMP_FILE)) === stamp(server);
+  return runningPid(server.dir) !== undefined && readOrEmpty(join(server.dir, CONFIG_HASH_FILE)) === configHash(server);
 }
 
-/** Starts the server unless it is current, and waits until it is ready. The process outlives ours. */
+/** Starts or restarts the server unless `isCurrent`, and waits until it is ready. The process is detached. */
 export async function start(server: Server): Promise<void> {
   try {
     let ended = (): boolean => runningPid(server.dir) === undefined;
@@ -40,7 +40,7 @@ export async function start(server: Server): Promise<void> {
       const child = await launch(server);
       ended = () => child.exitCode !== null || child.signalCode !== null;
     }
-    await retry(server.probe, { timeoutMs: START_TIMEOUT_MS, hopeless: ended });
+    await retry(server.probe, { timeoutMs: START_TIMEOUT_MS, isFatal: ended });
   } catch (cause) {
     const log = join(server.dir, LOG_FILE);
     const tail = readOrEmpty(log).trimEnd().split("\n").slice(-LOG_TAIL_LINES).join("\n");
@@ -50,12 +50,12 @@ export async function start(server: Server): Promise<void> {
   }
 }
 
-/** Starts servers side by side, as the nodes of a cluster wait for each other. The first failure ends the wait. */
+/** Starts the servers concurrently, because cluster nodes wait for each other. Rejects at the first failure. */
 export async function startAll(servers: Server[]): Promise<void> {
   await Promise.all(servers.map(start));
 }
 
-/** Ends the server and keeps its data. */
+/** Stops the server and keeps its data. */
 export async function stop({ dir }: Pick<Server, "dir">, signal?: NodeJS.Signals): Promise<void> {
   await terminate(() => [runningPid(dir) ?? []].flat(), signal);
 }
@@ -64,8 +64,8 @@ export async function stop({ dir }: Pick<Server, "dir">, signal?: NodeJS.Signals
 export function spawnIn({ dir, env }: Server, [program, ...args]: Server["command"]): ChildProcess {
   const log = openSync(join(dir, LOG_FILE), "a", 0o600);
   try {
-    // The caller's environment stays out: it holds Pulumi's passphrase, and may hold RABBITMQ_* settings.
-    const own = { HOME: dir, LANG: "C.UTF-8", ...env, [MARK]: dir };
+    // The caller's environment is not inherited: it holds Pulumi's passphrase, and may hold RABBITMQ_* settings.
+    const own = { HOME: dir, LANG: "C.UTF-8", ...env, [OWNER_VARIABLE]: dir };
     return spawn(program, args, { cwd: dir, env: own, detached: true, stdio: ["ignore", log, log] });
   } finally {
     closeSync(log);
@@ -74,7 +74,7 @@ export function spawnIn({ dir, env }: Server, [program, ...args]: Server["comman
 
 async function launch(server: Server): Promise<ChildProcess> {
   mkdirSync(server.dir, { recursive: true, mode: 0o700 });
-  for (const [name, text] of Object.entries({ ...server.files, [STAMP_FILE]: stamp(server) })) {
+  for (const [name, text] of Object.entries({ ...server.files, [CONFIG_HASH_FILE]: configHash(server) })) {
     writeFileSync(join(server.dir, name), text, { mode: 0o600 });
   }
   await server.prepare?.();
@@ -85,8 +85,6 @@ async function launch(server: Server): Promise<ChildProcess> {
   return child;
 }
 
-function stamp({ command, env, files }: Server): string {
-  return createHash("sha256")
-    .update(JSON.stringify([command, env, files]))
-    .digest("hex");
+function configHash({ command, env, files }: Server): string {
+  return hash("sha256", JSON.stringify([command, env, files]));
 }

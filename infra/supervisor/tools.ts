@@ -1,4 +1,4 @@
-import { createHash } from "node:crypto";
+import { hash } from "node:crypto";
 import { existsSync, readFileSync } from "node:fs";
 import { rm, writeFile } from "node:fs/promises";
 import { homedir } from "node:os";
@@ -7,7 +7,7 @@ import { execa } from "execa";
 import { packagePath } from "../base/package.ts";
 import { withLock } from "./lock.ts";
 
-/** The broker that environment.yml pins. */
+/** The RabbitMQ version that environment.yml pins. */
 export const BROKER_VERSION = "4.2.5";
 
 /** Where the programs of environment.yml are installed. */
@@ -16,13 +16,13 @@ export interface Tools {
   rabbitmqHome: string;
 }
 
-/** Downloads and builds that all of a user's projects share. */
+/** The folder for downloads and builds, which all of a user's projects share. */
 export function cacheDir(): string {
   const { ONCEMQ_CACHE, XDG_CACHE_HOME } = process.env;
   return resolve(ONCEMQ_CACHE || join(XDG_CACHE_HOME || join(homedir(), ".cache"), "oncemq"));
 }
 
-/** Installs the programs unless they are there. An installation that was cut short is started again. */
+/** Installs the programs of environment.yml if they are missing. An interrupted installation starts over. */
 export async function installTools(progress?: (text: string) => void): Promise<Tools> {
   if (process.platform !== "linux") {
     throw new Error(
@@ -30,10 +30,7 @@ export async function installTools(progress?: (text: string) => void): Promise<T
     );
   }
   const file = packagePath("environment.yml");
-  const prefix = join(
-    cacheDir(),
-    `tools-${createHash("sha256").update(readFileSync(file)).digest("hex").slice(0, 12)}`,
-  );
+  const prefix = join(cacheDir(), `tools-${hash("sha256", readFileSync(file)).slice(0, 12)}`);
   const complete = join(prefix, ".complete");
   if (!existsSync(complete)) {
     await withLock(prefix, async () => {
@@ -48,7 +45,7 @@ export async function installTools(progress?: (text: string) => void): Promise<T
 }
 
 export async function micromamba(args: string[]): Promise<void> {
-  // The shell set-up of micromamba's installer defines a function and this variable, and may leave PATH alone.
+  // micromamba's installer sets MAMBA_EXE and defines a shell function, and may not add the program to PATH.
   const command = process.env.MAMBA_EXE ?? "micromamba";
   const result = await execa(
     command,

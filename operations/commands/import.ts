@@ -3,7 +3,7 @@ import { formatOmission, topologySource } from "../../topology/source.ts";
 import { InputError } from "../inputs/input-error.ts";
 import { readSource, type SourceOptions } from "../inputs/read-source.ts";
 
-/** The topology file for some definitions, and a line for each thing that it leaves out. */
+/** The text of a topology file for the given definitions, and a line for each thing that it cannot express. */
 export async function importSource(
   location: string | undefined,
   options: SourceOptions,

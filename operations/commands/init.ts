@@ -11,7 +11,7 @@ interface PackageJson {
   dependencies?: Record<string, string>;
 }
 
-/** Writes a small project into the working directory, and says what became of each file. */
+/** Writes a small project into the working directory, and reports each file as created or kept. */
 export async function init(): Promise<string[]> {
   const isModule = !existsSync("package.json") || (await packageJson("package.json")).type === "module";
   const files = new Map([["package.json", `${JSON.stringify({ private: true, type: "module" }, null, 2)}\n`]]);
@@ -45,7 +45,7 @@ function isInstalled(): boolean {
   return folders.some((folder) => existsSync(resolve(folder, "oncemq")));
 }
 
-/** Installs this very oncemq from where npx got it. The bare name could bring another package. */
+/** Installs oncemq from the source that npx used. The bare name could resolve to another package. */
 async function install(): Promise<void> {
   const installer = packagePath("..", "..");
   const manifest = resolve(installer, "package.json");

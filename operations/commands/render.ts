@@ -12,10 +12,10 @@ export async function renderStack(stack: string): Promise<string> {
     throw new Error(`Stack "${stack}" has no manifests, as its oncemq:target is "${stackTarget(stack)}".`);
   }
   const { config } = parse(readFileSync(settingsFile(stack), "utf8")) as { config: Record<string, unknown> };
-  const asPulumiPasses = Object.entries(config).map(([key, value]): [string, string] => [
+  const asText = Object.entries(config).map(([key, value]): [string, string] => [
     key,
     typeof value === "string" ? value : JSON.stringify(value),
   ]);
-  const { target, rules, passwords, ...settings } = ownSettings(Object.fromEntries(asPulumiPasses));
+  const { target, rules, passwords, ...settings } = ownSettings(Object.fromEntries(asText));
   return render(settings, await programTopology());
 }

@@ -21,7 +21,7 @@ interface Section {
 
 const show = ({ host, port }: Address): string => `${host}:${port}`;
 
-/** Where the servers are, without credentials. */
+/** A table of the servers' addresses, without credentials. */
 export function addresses({ servers: { rabbitmq, redis, mysql }, environment }: StackOutputs): string {
   return table([
     ["RabbitMQ", rabbitmq.nodes.map(show).join(", ")],
@@ -77,12 +77,12 @@ async function queueTable(outputs: StackOutputs): Promise<Section> {
       const { ready = "-", unacked = "-", consumers = "-" } = counts.get(name) ?? {};
       return [name, ready, unacked, consumers, waiting(delayQueues(name)), waiting([parkedQueue(name)])];
     });
-  const silent = names.filter((name) => !counts.get(name));
+  const uncounted = names.filter((name) => !counts.get(name));
   return {
     text:
       `Queues\n${table([["name", "ready", "unacked", "consumers", "retrying", "parked"], ...rows])}` +
-      (silent.length > 0 ? `\nDown or missing, and not counted: ${silent.join(", ")}` : ""),
-    healthy: silent.length === 0,
+      (uncounted.length > 0 ? `\nDown or missing, and not counted: ${uncounted.join(", ")}` : ""),
+    healthy: uncounted.length === 0,
   };
 }
 

@@ -1,6 +1,6 @@
 import { setMaxListeners } from "node:events";
 import type { Environment } from "../../infra/base/environment.ts";
-import { MARK, processesUnder, terminate } from "../../infra/supervisor/processes.ts";
+import { OWNER_VARIABLE, processesUnder, terminate } from "../../infra/supervisor/processes.ts";
 import { serversPath } from "../../infra/base/project.ts";
 import { amqpUrls, managementOf, withMysql } from "../support/clients.ts";
 import { exclusively } from "../stack/lock.ts";
@@ -81,7 +81,7 @@ export async function drill(stack: Stack, options: DrillOptions, abort: AbortCon
 
 function workerEnvironment(scratch: Environment, mark: string): Environment {
   const urls = amqpUrls(scratch).map((url) => `${url}?heartbeat=${HEARTBEAT_SECONDS}`);
-  return { ...scratch, AMQP_URLS: urls.join(), [MARK]: mark };
+  return { ...scratch, AMQP_URLS: urls.join(), [OWNER_VARIABLE]: mark };
 }
 
 function cast(

@@ -6,7 +6,7 @@ import { runningPid } from "../../infra/supervisor/processes.ts";
 import { type RedisSpec, startRedis } from "../../infra/targets/local/redis.ts";
 import { type Server, start } from "../../infra/supervisor/server.ts";
 import { api, type Management } from "../../infra/clients/management.ts";
-import { ask, primaryOf } from "../../infra/clients/redis-group.ts";
+import { redisCommand, primaryOf } from "../../infra/clients/redis-group.ts";
 import { retry } from "../../infra/base/wait.ts";
 
 const PATIENCE = { timeoutMs: 120_000 };
@@ -72,7 +72,7 @@ export class LocalServers {
   flushRedis(vhost: string): Promise<void> {
     return retry(async () => {
       const [primary, { password }] = [await this.#primary(), this.redisSpec];
-      await ask(primary, password, "EVAL", DELETE_BY_PATTERN, "0", `oncemq:${vhost}/*`);
+      await redisCommand(primary, password, "EVAL", DELETE_BY_PATTERN, "0", `oncemq:${vhost}/*`);
     }, PATIENCE);
   }
 

@@ -30,12 +30,8 @@ export function definitionsSource(definitions: Definitions): Source {
 }
 
 /** RabbitMQ stores four bytes of salt, and then the digest of the salt and the password. */
-function wellKnownPassword({
-  name,
-  password,
-  password_hash,
-  hashing_algorithm,
-}: Definitions["users"][number]): string | undefined {
+function wellKnownPassword(user: Definitions["users"][number]): string | undefined {
+  const { name, password, password_hash, hashing_algorithm } = user;
   if (typeof password === "string") return password;
   const algorithm = /(md5|sha512)$/.exec(hashing_algorithm ?? "")?.[0] ?? "sha256";
   const stored = Buffer.from(password_hash ?? "", "base64");
@@ -53,15 +49,9 @@ function lineFinder({ objects, users }: Definitions, text: string): (subject: Su
   index("queues", "queue", objects.queues);
   index("exchanges", "exchange", objects.exchanges);
   index("policies", "policy", objects.policies);
-  index(
-    "bindings",
-    "binding",
-    objects.bindings.map((binding) => ({ vhost: binding.vhost, name: bindingName(binding) })),
-  );
-  index(
-    "users",
-    "stack",
-    users.map(({ name }) => ({ vhost: "", name: `RabbitMQ user ${name}` })),
-  );
+  const bindings = objects.bindings.map((binding) => ({ vhost: binding.vhost, name: bindingName(binding) }));
+  index("bindings", "binding", bindings);
+  const logins = users.map(({ name }) => ({ vhost: "", name: `RabbitMQ user ${name}` }));
+  index("users", "stack", logins);
   return (subject) => found.get(subjectKey(subject));
 }

@@ -46,10 +46,10 @@ export class Holding {
       : (["message-ttl", "expires"].find((key) => broker.setting(queue, key) !== undefined) ??
         broker.lengthLimit(queue));
     if (harmful) throw new Stalled(`An operator policy sets ${harmful} on "${this.queue}", which could lose messages.`);
-    await this.lead(this.in, this.queue);
+    await this.bindThrough(this.in, this.queue);
   }
 
-  async lead(exchange: string, queue: string): Promise<void> {
+  async bindThrough(exchange: string, queue: string): Promise<void> {
     const { management, vhost } = this.#session;
     await management.put(api`exchanges/${vhost}/${exchange}`, { type: "fanout", durable: true });
     const ends = { source: exchange, destination: queue, destination_type: "queue" } as const;

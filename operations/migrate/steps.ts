@@ -92,7 +92,7 @@ async function emptying(context: Context, live: Queue): Promise<Step[]> {
   const [ready, bindings] = await Promise.all([readyIn(session, name), inbound(context, name)]);
 
   // Consumers get nothing while the traffic is held, so a step that cannot go on gives it back to the old queue.
-  const orGiveBack = (run: Step["run"]) => (): Promise<unknown> =>
+  const orUndo = (run: Step["run"]) => (): Promise<unknown> =>
     run().catch(async (cause: unknown) => {
       if (!(cause instanceof Stalled)) throw cause;
       for (const step of returning(context, live)) await step.run();
@@ -112,17 +112,17 @@ async function emptying(context: Context, live: Queue): Promise<Step[]> {
     { summary: "Try the new arguments on a scratch queue", run: () => tryArguments(context) },
     ...[holding, ...(backlog ? [backlog] : [])].map((each) => ({
       summary: `Declare the holding queue "${each.queue}"`,
-      run: orGiveBack(() => each.create()),
+      run: orUndo(() => each.create()),
     })),
     {
       summary: `Bind it as "${name}" is bound (${bindings.length} bindings), then unbind "${name}"`,
-      run: () => handOver(context, name, holding.queue),
+      run: () => moveBindings(context, name, holding.queue),
     },
     {
       summary: `Move what "${name}" holds (${messages(ready)} ready now), and wait for its consumers to finish`,
-      run: orGiveBack(() => moveAll(session, move)),
+      run: orUndo(() => moveAll(session, move)),
     },
-    { summary: `Delete the empty "${name}"`, run: orGiveBack(remove) },
+    { summary: `Delete the empty "${name}"`, run: orUndo(remove) },
   ];
 }
 
@@ -132,7 +132,7 @@ function returning(context: Context, queue: Queue): Step[] {
   const moveFrom = async (source: Holding, run: (move: Move) => Promise<unknown>): Promise<void> => {
     // The backlog queue is missing before it has been declared, and after it has been moved.
     if (!(await findQueue(session.management, session.vhost, source.queue))) return;
-    await source.lead(source.out, name);
+    await source.bindThrough(source.out, name);
     const limit = await safeLength(session, queue);
     const room = limit < Infinity ? async (): Promise<number> => limit - (await readyIn(session, name)) : undefined;
     await run({ from: source.queue, through: source.out, room, settleMs: SAMPLE_AGE_MS, timeoutMs }).catch(
@@ -143,7 +143,7 @@ function returning(context: Context, queue: Queue): Step[] {
     );
   };
   const moveBack = (source: Holding): Promise<void> => moveFrom(source, (move) => moveAll(session, move));
-  const bindAgain = (): Promise<void> => handOver(context, holding.queue, name);
+  const bindAgain = (): Promise<void> => moveBindings(context, holding.queue, name);
   const rebinding = backlog
     ? [
         { summary: `Move the backlog to "${name}"`, run: () => moveBack(backlog).then(() => backlog.remove()) },
@@ -175,7 +175,7 @@ async function inbound({ session, holding, backlog }: Context, queue: string): P
 }
 
 /** For a moment both queues are bound. A message that comes then is doubled, where the other order would lose it. */
-async function handOver(context: Context, from: string, to: string): Promise<void> {
+async function moveBindings(context: Context, from: string, to: string): Promise<void> {
   const { management } = context.session;
   for (const binding of await inbound(context, from)) {
     await bind(management, { ...binding, destination: to });

@@ -5,7 +5,7 @@ import { managementOf } from "../support/clients.ts";
 import type { Stack } from "./stack.ts";
 import { withSession } from "../support/session.ts";
 
-/** A sentence on what a destroy would lose. */
+/** Describes the messages that a destroy would lose. */
 export async function messagesAtStake(stack: Stack): Promise<string> {
   if (!(await stack.findOutputs())) return `Stack "${stack.name}" is not up.`;
   try {
@@ -22,7 +22,7 @@ export async function messagesAtStake(stack: Stack): Promise<string> {
   }
 }
 
-/** A broker that goes with the stack takes along the queues that others made, in every vhost. */
+/** With `wholeBroker`, the destroy deletes the broker, so other people's queues in every vhost count too. */
 async function totals(outputs: StackOutputs, wholeBroker: boolean): Promise<Map<string, number | undefined>> {
   const objects = declaredObjects(outputs);
   const management = managementOf(outputs.environment);

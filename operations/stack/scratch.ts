@@ -11,8 +11,8 @@ import type { Topology } from "../../topology/schema.ts";
 import { managementOf, withMysql } from "../support/clients.ts";
 
 /**
- * Runs `work` on a vhost and a database of its own, which hold this topology and an inbox, and removes both after.
- * So a workload touches none of the stack's real messages or rows.
+ * Runs `work` on a temporary vhost with this topology and a temporary database with an inbox, and then removes both.
+ * A test workload therefore touches none of the stack's real messages or rows.
  */
 export async function withScratch<T>(
   outputs: StackOutputs,

@@ -5,7 +5,7 @@ import { type Engine, engineFor, runPulumi, type RunOptions, stackTarget } from 
 
 /** One stack of the project in the working directory. */
 export class Stack {
-  /** Whether the last command that changed this local stack failed or was cut short. */
+  /** Whether the last command that changed this local stack failed or was interrupted. */
   unfinished = false;
 
   private constructor(

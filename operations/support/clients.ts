@@ -16,7 +16,7 @@ export function amqpUrls({ AMQP_URLS = "" }: Environment): string[] {
   return AMQP_URLS.split(",");
 }
 
-/** A connection whose errors arrive through the calls that they fail. */
+/** Connection errors show up as rejected calls, so the "error" event is ignored. */
 export async function connectAmqp(environment: Environment, url: string): Promise<ChannelModel> {
   const connection = await connect(url, { ca: privateCa(environment), timeout: 10_000, noDelay: true }).catch(
     (cause: Error) => {

@@ -64,7 +64,7 @@ export async function withLocks<T>(
     // The broker takes a moment to notice that a killed holder has gone.
     await retry(() => withChannel(session, (channel) => channel.assertQueue(name, settings)), {
       timeoutMs: 2000,
-      hopeless: (error) => !isHeld(error),
+      isFatal: (error) => !isHeld(error),
     }).catch((cause: unknown) => {
       throw isHeld(cause) ? new Error(busy, { cause }) : cause;
     });

@@ -7,11 +7,13 @@ import { unknownLimits } from "../../infra/change/limits.ts";
 import type { Address, Environment } from "../../infra/base/environment.ts";
 import { liveObjects } from "../../infra/clients/live.ts";
 import { declaredObjects, type StackOutputs, storedManifest } from "../../infra/base/outputs.ts";
-import { assertReplicating, assertWatching, primaryOf } from "../../infra/clients/redis-group.ts";
+import { assertReplicating, assertSentinelReady, primaryOf } from "../../infra/clients/redis-group.ts";
 import type { Servers } from "../../infra/base/target.ts";
 import { type BrokerObjects, DEDUPLICATION } from "../../topology/broker-objects.ts";
 import { managementOf, withMysql } from "../support/clients.ts";
 import { verifyDedupExchange, verifyDedupQueue } from "./deduplication.ts";
+
+type Redis = NonNullable<Servers["redis"]>;
 
 export interface Verdict {
   check: string;
@@ -61,14 +63,10 @@ async function verifyTopology(outputs: StackOutputs, objects: BrokerObjects): Pr
   return `${objects.queues.length} queues, ${objects.exchanges.length} exchanges and ${objects.bindings.length} bindings are as declared`;
 }
 
-async function verifySentinels({
-  sentinels,
-  sentinelPassword,
-  replicas = 0,
-}: NonNullable<Servers["redis"]>): Promise<string> {
+async function verifySentinels({ sentinels, sentinelPassword, replicas = 0 }: Redis): Promise<string> {
   const primaries = new Set<string>();
   for (const sentinel of sentinels) {
-    await assertWatching(sentinel, sentinelPassword, { replicas, sentinels: sentinels.length });
+    await assertSentinelReady(sentinel, sentinelPassword, { replicas, sentinels: sentinels.length });
     const { host, port } = await primaryOf(sentinel, sentinelPassword);
     primaries.add(`${host}:${port}`);
   }
@@ -76,12 +74,7 @@ async function verifySentinels({
   return `${sentinels.length} Sentinels have a quorum and agree on ${[...primaries].join()}`;
 }
 
-async function verifyReplication({
-  sentinels,
-  sentinelPassword,
-  password,
-  replicas = 0,
-}: NonNullable<Servers["redis"]>): Promise<string> {
+async function verifyReplication({ sentinels, sentinelPassword, password, replicas = 0 }: Redis): Promise<string> {
   await assertReplicating(await primaryOf(sentinels[0] as Address, sentinelPassword), password, replicas);
   return `${replicas} replicas are online, with an append-only file and no eviction`;
 }

@@ -2,7 +2,7 @@
 import { afterAll, beforeAll, expect, test } from "vitest";
 import { LOOPBACK } from "../../infra/targets/local/ports.ts";
 import { processesUnder } from "../../infra/supervisor/processes.ts";
-import { ask, primaryOf } from "../../infra/clients/redis-group.ts";
+import { redisCommand, primaryOf } from "../../infra/clients/redis-group.ts";
 import { managementOf, withMysql } from "../../operations/support/clients.ts";
 import { FAULT_KINDS } from "../../operations/drill/options.ts";
 import type { Report } from "../../operations/drill/report.ts";
@@ -15,7 +15,7 @@ let env: Record<string, string>;
 
 async function redis<T>(...command: [string, ...string[]]) {
   const sentinel = { host: LOOPBACK, port: Number(env.REDIS_SENTINELS!.split(",")[0]!.split(":")[1]) };
-  return ask<T>(await primaryOf(sentinel, env.REDIS_SENTINEL_PASSWORD!), env.REDIS_PASSWORD!, ...command);
+  return redisCommand<T>(await primaryOf(sentinel, env.REDIS_SENTINEL_PASSWORD!), env.REDIS_PASSWORD!, ...command);
 }
 
 async function drill(...args: string[]) {

@@ -1,7 +1,7 @@
 import { beforeAll, expect, test, vi } from "vitest";
 import { LOOPBACK } from "../../infra/targets/kubernetes/forward/plan.ts";
 import { forwardOf, layoutOf, NAMES } from "../../infra/targets/kubernetes/layout.ts";
-import { ask, assertReplicating, assertWatching, primaryOf } from "../../infra/clients/redis-group.ts";
+import { redisCommand, assertReplicating, assertSentinelReady, primaryOf } from "../../infra/clients/redis-group.ts";
 import { defineTopology } from "../../topology/index.ts";
 import { SMALL, useNamespace } from "./support/namespace.ts";
 
@@ -27,18 +27,20 @@ async function recovered() {
       const named = await Promise.all(sentinels.map((sentinel) => primaryOf(sentinel, sentinelPassword)));
       expect(new Set(named.map(({ port }) => port)).size).toBe(1);
       await assertReplicating(named[0]!, password, 2);
-      for (const sentinel of sentinels) await assertWatching(sentinel, sentinelPassword, { replicas: 2, sentinels: 3 });
+      for (const sentinel of sentinels)
+        await assertSentinelReady(sentinel, sentinelPassword, { replicas: 2, sentinels: 3 });
       const { items } = await namespace.get("pods");
       expect(items.filter((pod: any) => pod.status.containerStatuses?.[0].ready)).toHaveLength(6);
       return servers.find(({ port }) => port === named[0]!.port)!;
     },
     { timeout: 240_000, interval: 1000 },
   );
-  const writes = await Promise.allSettled(servers.map((server) => ask(server, password, "INCR", "writes")));
+  const writes = await Promise.allSettled(servers.map((server) => redisCommand(server, password, "INCR", "writes")));
   expect(servers.filter((_, index) => writes[index]!.status === "fulfilled")).toEqual([primary]);
   written++;
   // Counting on means that nothing was lost, by any of the three.
-  for (const server of servers) await expect.poll(() => ask(server, password, "GET", "writes")).toBe(String(written));
+  for (const server of servers)
+    await expect.poll(() => redisCommand(server, password, "GET", "writes")).toBe(String(written));
   return primary;
 }
 
@@ -53,8 +55,8 @@ beforeAll(async () => {
 
 test("a new group has one writable primary, two replicas and three Sentinels", async () => {
   primary = await recovered();
-  await expect(ask(primary, "wrong", "PING")).rejects.toThrow("WRONGPASS");
-  await expect(ask(sentinels[0]!, password, "PING")).rejects.toThrow("WRONGPASS");
+  await expect(redisCommand(primary, "wrong", "PING")).rejects.toThrow("WRONGPASS");
+  await expect(redisCommand(sentinels[0]!, password, "PING")).rejects.toThrow("WRONGPASS");
 });
 
 test("a deleted primary asks the Sentinels, and comes back as a replica of its successor", async () => {
@@ -97,7 +99,7 @@ test("nor does it when every other pod restarts at the same time", async () => {
 test("a primary that has no replica takes no writes, as it may have been replaced", async () => {
   // A replica that follows something else stands in for one behind a partition, until a Sentinel corrects it.
   const replicas = servers.filter((server) => server !== primary);
-  await Promise.all(replicas.map((replica) => ask(replica, password, "REPLICAOF", LOOPBACK, "1")));
-  await expect.poll(() => ask(primary, password, "SET", "alone", "1").catch(String)).toContain("NOREPLICAS");
+  await Promise.all(replicas.map((replica) => redisCommand(replica, password, "REPLICAOF", LOOPBACK, "1")));
+  await expect.poll(() => redisCommand(primary, password, "SET", "alone", "1").catch(String)).toContain("NOREPLICAS");
   await recovered();
 });

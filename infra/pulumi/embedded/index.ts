@@ -11,7 +11,7 @@ import { PROVIDER_VERSION } from "./rabbitmq/version.ts";
 
 const { resolve } = createRequire(import.meta.url);
 
-/** Sets the engine up with `home` as its PULUMI_HOME, and says how to run it. */
+/** Sets up the engine with `home` as its PULUMI_HOME, and returns its command and environment. */
 export async function embeddedEngine(
   home: string,
   progress?: (text: string) => void,
@@ -34,7 +34,7 @@ export async function embeddedEngine(
   };
 }
 
-/** Writes a launcher where the engine looks for installed plugins. It is swapped in whole, as an engine may be running. */
+/** Writes a launcher where the engine looks for installed plugins. The write is atomic, as an engine may be running. */
 async function plugin(home: string, name: string, version: string, nodeArguments: string[]): Promise<void> {
   const path = join(home, "plugins", `${name}-v${version}`, `pulumi-${name}`);
   const words = [process.execPath, ...nodeArguments].map((word) => `'${word.replaceAll("'", "'\\''")}'`);

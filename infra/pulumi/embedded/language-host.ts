@@ -1,4 +1,4 @@
-/** Stands in for pulumi-language-nodejs: runs a program with the runner in its own copy of the Pulumi SDK. */
+/** Replaces pulumi-language-nodejs. It runs a program with the runner from that program's own Pulumi SDK. */
 import { createRequire } from "node:module";
 import { join } from "node:path";
 import { LanguageRuntimeService } from "@pulumi/pulumi/proto/language_grpc_pb.js";
@@ -10,7 +10,7 @@ import { serve } from "./serve.ts";
 const ALREADY_REPORTED = 32;
 
 async function run(request: RunRequest): Promise<RunResponse> {
-  // Loaded late, because the engine waits for two of these hosts to start and runs the program in one.
+  // Imported here for a faster start: the engine starts two language hosts, and only one runs the program.
   const { execa, parseCommandString } = await import("execa");
   const info = request.getInfo();
   if (!info) throw new Error("The engine did not say which program to run.");

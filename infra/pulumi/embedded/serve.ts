@@ -2,7 +2,7 @@ import * as grpc from "@grpc/grpc-js";
 
 type Handler = (request: never) => unknown;
 
-/** Serves an engine plugin: on a loopback port, printed for the engine. A method that is left out is unimplemented. */
+/** Serves a Pulumi plugin over gRPC on a loopback port, and prints the port. Omitted methods answer "unimplemented". */
 export function serve(service: object, handlers: Record<string, Handler>): void {
   const server = new grpc.Server({ "grpc.max_receive_message_length": -1 });
   const unary = Object.entries(handlers).map(([name, handler]): [string, grpc.handleUnaryCall<unknown, unknown>] => [

@@ -41,7 +41,7 @@ export interface RedisGroupArgs extends Args<typeof redisSchema> {
 export interface MysqlServerArgs extends Args<typeof mysqlSchema> {
   /** It cannot change later. */
   administrator: Administrator;
-  /** Each app's password. An app gets a database, a user and the inbox table. One that leaves loses only its user. */
+  /** Each app's password. An app gets a database, a user and the inbox table. A removed app loses only its user. */
   apps?: Record<string, pulumi.Input<string>>;
 }
 

@@ -9,7 +9,7 @@ import { managementAddress, rabbitmqAddresses } from "./rabbitmq/manifests.ts";
 import { redisMembers } from "./redis/manifests.ts";
 import * as schemas from "./settings.ts";
 
-/** Of the components, and so of their objects and volumes. A namespace holds one stack. */
+/** The components' names, which prefix their objects and volumes. They are fixed, so a namespace holds one stack. */
 export const NAMES = { rabbitmq: "oncemq-rabbitmq", redis: "oncemq-redis", mysql: "oncemq-mysql" };
 
 const schema = z.strictObject({

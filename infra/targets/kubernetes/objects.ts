@@ -29,7 +29,7 @@ export type KubernetesObject =
   | (Of<"policy/v1", "PodDisruptionBudget"> & { spec: types.input.policy.v1.PodDisruptionBudgetSpec })
   | (Of<"networking.k8s.io/v1", "NetworkPolicy"> & { spec: types.input.networking.v1.NetworkPolicySpec });
 
-/** A set of like pods, and the objects around them. */
+/** The pods of one StatefulSet or Job, and their Services, Secrets and other objects. */
 export interface Group {
   name: string;
   server: "rabbitmq" | "redis" | "sentinel" | "mysql" | "mysql-apps";

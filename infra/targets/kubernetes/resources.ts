@@ -6,7 +6,7 @@ import { FIXED_ANNOTATION, type KubernetesObject, type Secret } from "./objects.
 const FIXED_PATHS = ["data", `metadata.annotations["${FIXED_ANNOTATION}"]`, "metadata.namespace"];
 
 /**
- * Creates what `build` describes, and returns the last StatefulSet. `build` is called with stand-ins for the secrets,
+ * Creates what `build` describes, and returns the last StatefulSet. `build` is called with placeholder secrets,
  * which a preview may not know. Only Secrets' data and a Job's spec come from a second call, with the real ones.
  */
 export function createAll<Secrets>(
@@ -76,7 +76,7 @@ function templateMetadata(job: Extract<KubernetesObject, { kind: "Job" }>): obje
   return (job.spec.template as { metadata: object }).metadata;
 }
 
-/** As `data`, which is how the provider stores it. `ignoreChanges` would not find `stringData` there. */
+/** Sets `data`, because the provider stores a Secret that way and `ignoreChanges` would not match `stringData`. */
 export function createSecret(
   { metadata }: Pick<Secret, "metadata">,
   values: pulumi.Output<Record<string, string>>,

@@ -86,7 +86,7 @@ export const target: Target = (settings, topology) => {
   };
 };
 
-/** Opens the way to the broker. In a preview of one that is down, the result is unknown, which skips its checks. */
+/** Opens the port-forward. If the broker is down during a preview, returns an unknown value, which skips its checks. */
 async function reachBroker(managementUrl: string, forward: Forward | undefined): Promise<unknown> {
   if (forward) {
     const config = new pulumi.Config("kubernetes");
@@ -99,7 +99,7 @@ async function reachBroker(managementUrl: string, forward: Forward | undefined):
     return true;
   } catch (error) {
     if (error instanceof ManagementError && error.status === 401) return true;
-    // The update that is being previewed may be the very one that repairs it.
+    // The update that is being previewed may be the one that repairs the broker.
     await pulumi.log.warn(`The broker's checks are left to the update. ${(error as Error).message}`);
     return pulumi.unknown;
   }

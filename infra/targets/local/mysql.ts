@@ -27,7 +27,7 @@ export function mysqlServer(root: string, spec: MysqlSpec, { bin }: Tools): Serv
     ...args,
   ];
 
-  /** The data folder gets its name only when it is complete, so a first start that was cut short is made again. */
+  /** Initializes in a temporary folder and renames it at the end, so an interrupted first start begins again. */
   async function initialize(): Promise<void> {
     if (existsSync(data)) return;
     const [draft, script] = [join(dir, "data.new"), join(dir, "initialize.sql")];

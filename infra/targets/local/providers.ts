@@ -7,7 +7,7 @@ import { type MysqlSpec, runSql } from "./mysql.ts";
 import { freePorts } from "./ports.ts";
 import { isCurrent } from "../../supervisor/server.ts";
 
-/** A resource apart from the servers, so that their addresses stay known in a preview that restarts them. */
+/** A separate resource, so that the servers' addresses stay known in a preview that restarts them. */
 const Ports = converge<{ names: string[] }, Record<string, number>>({
   async apply({ names }, previous = {}) {
     const fresh = await freePorts(names.length, Object.values(previous));
@@ -15,8 +15,8 @@ const Ports = converge<{ names: string[] }, Record<string, number>>({
   },
 });
 
-/** What a group's data on disk is tied to. */
-function shape(spec: GroupSpec): string {
+/** The settings that cannot change once a group has data on disk. */
+function dataLayout(spec: GroupSpec): string {
   switch (spec.kind) {
     case "rabbitmq":
       return `${spec.nodes.length} RabbitMQ nodes on ${spec.plugin?.store}`;
@@ -29,12 +29,12 @@ function shape(spec: GroupSpec): string {
 
 const Servers = converge<GroupSpec, "running">({
   refuse: (before, after) =>
-    shape(before) === shape(after)
+    dataLayout(before) === dataLayout(after)
       ? undefined
-      : `This stack's data belongs to ${shape(before)}, and cannot be moved to ${shape(after)}. ` +
+      : `This stack's data belongs to ${dataLayout(before)}, and cannot be moved to ${dataLayout(after)}. ` +
         'Put the setting back, or run "oncemq destroy" first.',
   // This is what makes a plain `pulumi up` bring back a server after `down`, a crash or a reboot.
-  holds: async (spec) => (await groupServers(spec)).every(isCurrent),
+  isUpToDate: async (spec) => (await groupServers(spec)).every(isCurrent),
   async apply(spec) {
     await startGroup(spec);
     return "running" as const;

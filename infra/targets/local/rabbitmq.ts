@@ -41,7 +41,7 @@ export async function rabbitmqServers(root: string, spec: RabbitmqSpec, tools: T
       command: [join(rabbitmqHome, "sbin", "rabbitmq-server")],
       env: {
         PATH: [bin, "/usr/bin", "/bin"].join(delimiter),
-        // Makes the script exec the virtual machine, so that the process we started is the broker itself.
+        // Makes the script exec the Erlang VM, so that the process we started is the broker itself.
         RUNNING_UNDER_SYSTEMD: "true",
         ERL_EPMD_ADDRESS: LOOPBACK,
         ERL_EPMD_PORT: String(spec.epmdPort),

@@ -2,7 +2,7 @@ import { writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { redisConf, sentinelConf } from "../../config/redis.ts";
 import type { Address } from "../../base/environment.ts";
-import { ask, assertReplicating, assertWatching, primaryOf } from "../../clients/redis-group.ts";
+import { redisCommand, assertReplicating, assertSentinelReady, primaryOf } from "../../clients/redis-group.ts";
 import { retry } from "../../base/wait.ts";
 import { LOOPBACK } from "./ports.ts";
 import { readOrEmpty } from "../../supervisor/processes.ts";
@@ -17,8 +17,8 @@ export interface RedisSpec {
   sentinelPassword: string;
 }
 
-/** The lines in which Redis and Sentinel record who leads, as they rewrite their configuration after a failover. */
-const LEARNED = /^(replicaof|sentinel (monitor|myid|known-\w+|\w+-epoch)) /;
+/** The lines in which Redis and Sentinel record the current primary when they rewrite their configuration. */
+const FAILOVER_STATE = /^(replicaof|sentinel (monitor|myid|known-\w+|\w+-epoch)) /;
 
 const at = (port: number): Address => ({ host: LOOPBACK, port });
 
@@ -36,7 +36,7 @@ export function redisServers(root: string, spec: RedisSpec, { bin }: Tools): Ser
       command: [join(bin, program), live],
       env: {},
       files: { "initial.conf": conf },
-      prepare: () => writeFileSync(live, keepLearned(conf, readOrEmpty(live)), { mode: 0o600 }),
+      prepare: () => writeFileSync(live, keepFailoverState(conf, readOrEmpty(live)), { mode: 0o600 }),
       probe,
     };
   };
@@ -44,12 +44,14 @@ export function redisServers(root: string, spec: RedisSpec, { bin }: Tools): Ser
   return [
     ...ports.map((port, index) => {
       const conf = redisConf({ bind: LOOPBACK, self: at(port), password, primary: index > 0 ? primary : undefined });
-      return server(`redis-${index + 1}`, "redis-server", conf, () => ask(at(port), password, "PING"));
+      return server(`redis-${index + 1}`, "redis-server", conf, () => redisCommand(at(port), password, "PING"));
     }),
     ...sentinelPorts.map((port, index) => {
       const sentinels = sentinelPorts.length;
       const conf = sentinelConf({ bind: LOOPBACK, self: at(port), password, sentinelPassword, primary, sentinels });
-      return server(`sentinel-${index + 1}`, "redis-sentinel", conf, () => ask(at(port), sentinelPassword, "PING"));
+      return server(`sentinel-${index + 1}`, "redis-sentinel", conf, () =>
+        redisCommand(at(port), sentinelPassword, "PING"),
+      );
     }),
   ];
 }
@@ -62,15 +64,15 @@ export async function startRedis(servers: Server[], spec: RedisSpec): Promise<vo
   const expected = { replicas: ports.length - 1, sentinels: sentinelPorts.length };
   for (const sentinel of sentinelPorts.map(at)) {
     const ready = async (): Promise<void> => {
-      await assertWatching(sentinel, sentinelPassword, expected);
+      await assertSentinelReady(sentinel, sentinelPassword, expected);
       await assertReplicating(await primaryOf(sentinel, sentinelPassword), password, expected.replicas);
     };
     await retry(ready, { timeoutMs: 120_000 });
   }
 }
 
-function keepLearned(conf: string, previous: string): string {
+function keepFailoverState(conf: string, previous: string): string {
   if (!previous) return conf;
-  const own = conf.split("\n").filter((line) => !LEARNED.test(line));
-  return [...own, ...previous.split("\n").filter((line) => LEARNED.test(line)), ""].join("\n");
+  const own = conf.split("\n").filter((line) => !FAILOVER_STATE.test(line));
+  return [...own, ...previous.split("\n").filter((line) => FAILOVER_STATE.test(line)), ""].join("\n");
 }

@@ -2,7 +2,7 @@
 import { afterAll, beforeAll, expect, test } from "vitest";
 import { connect, type Guard, type Kit, layered, redisGuard } from "../../../consumer-kit/index.ts";
 import { LOOPBACK } from "../../../infra/targets/local/ports.ts";
-import { ask } from "../../../infra/clients/redis-group.ts";
+import { redisCommand } from "../../../infra/clients/redis-group.ts";
 import { withMysql } from "../../../operations/support/clients.ts";
 import { withScratch } from "../../../operations/stack/scratch.ts";
 import { defineTopology } from "../../../topology/index.ts";
@@ -19,7 +19,7 @@ beforeAll(async () => void (server = await privateRedis({ replicas: 0, sentinels
 afterAll(() => server?.remove());
 
 const redis = <T>(...command: [string, ...string[]]) =>
-  ask<T>({ host: LOOPBACK, port: server.spec.ports[0] }, server.spec.password, ...command);
+  redisCommand<T>({ host: LOOPBACK, port: server.spec.ports[0] }, server.spec.password, ...command);
 
 async function onStack(story: (stack: ReturnType<typeof helpers>) => Promise<void>) {
   const [broker, mysql] = await Promise.all([sharedBroker(), sharedMysql()]);

@@ -4,7 +4,7 @@
  */
 import { z } from "zod";
 import type { Arguments, Binding, Exchange, Permission, Policy, Queue } from "../../../../topology/broker-objects.ts";
-import { sentArguments, sentPolicyValue } from "../../../../topology/provider-values.ts";
+import { sentArguments, sentPolicyDefinition } from "../../../../topology/provider-values.ts";
 import { bindingsPath } from "../../../clients/bindings.ts";
 import { api, type Management } from "../../../clients/management.ts";
 
@@ -12,11 +12,11 @@ export interface Kind<Inputs = Record<string, unknown>> {
   schema: z.ZodType<Inputs>;
   /** The inputs whose change replaces the resource. Others update it. */
   replacedBy: string[];
-  /** Gives the id. */
+  /** Returns the resource's id. */
   create(broker: Management, inputs: Inputs): Promise<string>;
-  /** Absent when the official provider fails at an update. */
-  update?(broker: Management, inputs: Inputs): Promise<unknown>;
-  /** Undefined when the object is gone. `known` is what the state holds, which is nothing at an import. */
+  /** Whether `create` also serves as the update. The official provider cannot update the other types. */
+  updatable?: true;
+  /** Undefined when the object is gone. `known` is the stored state, which is empty at an import. */
   read(broker: Management, id: string, known: Partial<Inputs>): Promise<object | undefined>;
   remove(broker: Management, id: string): Promise<void>;
 }
@@ -162,28 +162,18 @@ const binding = kind({
   },
 });
 
-const policySchema = z.strictObject({
-  name: z.string(),
-  vhost: z.string(),
-  policy: z.strictObject({ pattern: z.string(), priority: z.int(), applyTo: z.string(), definition: strings }),
-});
-
-function putPolicy(broker: Management, { name, vhost, policy }: z.output<typeof policySchema>): Promise<string> {
-  const values = Object.entries(policy.definition).map(([key, text]) => [key, sentPolicyValue(text)] as const);
-  const { pattern, priority, applyTo } = policy;
-  return put(broker, "policies", vhost, name, {
-    pattern,
-    priority,
-    "apply-to": applyTo,
-    definition: Object.fromEntries(values),
-  });
-}
-
 const policy = kind({
-  schema: policySchema,
+  schema: z.strictObject({
+    name: z.string(),
+    vhost: z.string(),
+    policy: z.strictObject({ pattern: z.string(), priority: z.int(), applyTo: z.string(), definition: strings }),
+  }),
   replacedBy: ["name", "vhost"],
-  create: putPolicy,
-  update: putPolicy,
+  create(broker, { name, vhost, policy: { pattern, priority, applyTo, definition: texts } }) {
+    const definition = sentPolicyDefinition(texts);
+    return put(broker, "policies", vhost, name, { pattern, priority, "apply-to": applyTo, definition });
+  },
+  updatable: true,
   async read(broker, id) {
     const live = await broker.find<Policy>(pathOf("policies", id));
     if (!live) return undefined;
@@ -194,24 +184,15 @@ const policy = kind({
   remove: (broker, id) => broker.delete(pathOf("policies", id)),
 });
 
-const permissionsSchema = z.strictObject({
-  user: z.string(),
-  vhost,
-  permissions: z.strictObject({ configure: z.string(), write: z.string(), read: z.string() }),
-});
-
-function putPermissions(
-  broker: Management,
-  { user, vhost, permissions }: z.output<typeof permissionsSchema>,
-): Promise<string> {
-  return put(broker, "permissions", vhost, user, permissions);
-}
-
 const permissions = kind({
-  schema: permissionsSchema,
+  schema: z.strictObject({
+    user: z.string(),
+    vhost,
+    permissions: z.strictObject({ configure: z.string(), write: z.string(), read: z.string() }),
+  }),
   replacedBy: ["user", "vhost"],
-  create: putPermissions,
-  update: putPermissions,
+  create: (broker, { user, vhost, permissions }) => put(broker, "permissions", vhost, user, permissions),
+  updatable: true,
   async read(broker, id) {
     const live = await broker.find<Permission>(pathOf("permissions", id));
     if (!live) return undefined;
@@ -221,21 +202,14 @@ const permissions = kind({
   remove: (broker, id) => broker.delete(pathOf("permissions", id)),
 });
 
-const userSchema = z.strictObject({ name: z.string(), password: z.string(), tags: z.array(z.string()).optional() });
-
-async function putUser(
-  broker: Management,
-  { name, password, tags = [] }: z.output<typeof userSchema>,
-): Promise<string> {
-  await broker.put(api`users/${name}`, { password, tags: tags.join(",") });
-  return name;
-}
-
 const user = kind({
-  schema: userSchema,
+  schema: z.strictObject({ name: z.string(), password: z.string(), tags: z.array(z.string()).optional() }),
   replacedBy: ["name"],
-  create: putUser,
-  update: putUser,
+  async create(broker, { name, password, tags = [] }) {
+    await broker.put(api`users/${name}`, { password, tags: tags.join(",") });
+    return name;
+  },
+  updatable: true,
   async read(broker, id, known) {
     const live = await broker.find<{ tags: string[] }>(api`users/${id}`);
     return live && { name: id, password: known.password, tags: live.tags.length > 0 ? live.tags : known.tags };

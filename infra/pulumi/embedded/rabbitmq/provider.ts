@@ -1,4 +1,4 @@
-/** Stands in for pulumi-resource-rabbitmq: Pulumi's provider protocol over the kinds in kinds.ts. */
+/** Replaces pulumi-resource-rabbitmq. It implements Pulumi's provider protocol for the resource types in kinds.ts. */
 import { readFileSync } from "node:fs";
 import plugin from "@pulumi/pulumi/proto/plugin_pb.js";
 import { ResourceProviderService } from "@pulumi/pulumi/proto/provider_grpc_pb.js";
@@ -16,7 +16,7 @@ import { PROVIDER_VERSION } from "./version.ts";
 let broker: Management;
 
 const fromRpc = (value: Struct | undefined): Record<string, unknown> => value?.toJavaScript() ?? {};
-/** The trip through JSON drops undefined values, which protobuf refuses. */
+/** The JSON round trip drops undefined values, which protobuf refuses. */
 const toRpc = (value: object): Struct => struct.Struct.fromJavaScript(JSON.parse(JSON.stringify(value)) as never);
 
 function kindOf(request: { getUrn(): string }): Kind {
@@ -47,7 +47,7 @@ function configure(request: Rpc.ConfigureRequest): Rpc.ConfigureResponse {
     withLogin(required("endpoint"), { user: required("username"), password: required("password") }),
     { ca },
   );
-  // Secrets are not accepted, so the engine unwraps them, and marks the outputs of the same names again.
+  // Without `acceptSecrets`, the engine unwraps secret inputs and marks outputs of the same name as secret.
   return new rpc.ConfigureResponse().setSupportspreview(true);
 }
 
@@ -69,7 +69,7 @@ function diff(request: Rpc.DiffRequest): Rpc.DiffResponse {
       .setChanges(changed.length > 0 ? DIFF_SOME : DIFF_NONE)
       .setDiffsList(changed)
       .setReplacesList(replaces)
-      // Two objects cannot have one name. A binding or a permission has none, and is created first.
+      // A named object must be deleted before its replacement. Bindings and permissions are created first.
       .setDeletebeforereplace(replaces.length > 0 && "name" in fromRpc(request.getNews()))
   );
 }
@@ -86,8 +86,8 @@ async function create(request: Rpc.CreateRequest): Promise<Rpc.CreateResponse> {
 async function update(request: Rpc.UpdateRequest): Promise<Rpc.UpdateResponse> {
   if (request.getPreview()) return new rpc.UpdateResponse().setProperties(request.getNews());
   const [kind, inputs] = [kindOf(request), fromRpc(request.getNews())];
-  if (!kind.update) throw new Error("This resource doesn't support update.");
-  await kind.update(broker, inputs);
+  if (!kind.updatable) throw new Error("This resource doesn't support update.");
+  await kind.create(broker, inputs);
   return new rpc.UpdateResponse().setProperties(toRpc((await kind.read(broker, request.getId(), inputs)) ?? inputs));
 }
 

@@ -10,7 +10,7 @@ import { LOOPBACK, type Reply, type Request } from "./plan.ts";
 import { Pods } from "./pods.ts";
 import { translateSentinel } from "./sentinel.ts";
 
-/** Longer than an update can go without a word to the broker. */
+/** Longer than any pause between two requests to the broker during an update. */
 const IDLE_MS = 3_600_000;
 
 const { pid } = process;
@@ -66,7 +66,7 @@ async function serve(first: Request): Promise<Reply> {
     return { pid, state: "open" };
   }
 
-  // Holding the ports proves that a socket which is still there is a dead forwarder's.
+  // This process holds the ports, so an existing socket file must belong to a dead forwarder.
   await rm(control, { force: true });
   const greeter = createServer({ allowHalfOpen: true }, (socket) => {
     void json(socket.iterator({ destroyOnReturn: false }))

@@ -44,7 +44,7 @@ export function managementProxy(pods: string[], dial: (pod: string) => Promise<D
     };
     return retry(attempt, {
       timeoutMs: PATIENCE_MS,
-      hopeless: (error) => error instanceof Forbidden || incoming.socket.destroyed || (sent && !repeatable),
+      isFatal: (error) => error instanceof Forbidden || incoming.socket.destroyed || (sent && !repeatable),
     });
   }
 

@@ -20,10 +20,10 @@ export async function openForward(forward: Forward, choice: ClusterChoice): Prom
   // Credentials go through the socket, so only this user may reach it.
   await mkdir(dirname(control), { recursive: true, mode: 0o700 });
 
-  // It tries again because the ports may be held by a forwarder that is just starting, or just leaving.
+  // Retried, because a forwarder that is starting or exiting may hold the ports.
   return retry(
     async () => {
-      const reply = await ask(control, request).catch(() => start(control, request));
+      const reply = await sendRequest(control, request).catch(() => start(control, request));
       if (reply.state === "open") return reply.pid;
       throw new Error(reply.state === "failed" ? reply.reason : "An outdated port-forward did not exit.");
     },
@@ -31,7 +31,7 @@ export async function openForward(forward: Forward, choice: ClusterChoice): Prom
   );
 }
 
-async function ask(control: string, request: Request): Promise<Reply> {
+async function sendRequest(control: string, request: Request): Promise<Reply> {
   return (await json(connect(control).end(JSON.stringify(request)))) as Reply;
 }
 

@@ -4,10 +4,10 @@ import { Duplex, PassThrough, Writable } from "node:stream";
 import { KubeConfig, PortForward } from "@kubernetes/client-node";
 import type { ClusterChoice, Request } from "./plan.ts";
 
-/** The API server knows who asks and says no, so trying again would not help. */
+/** The API server authenticated the user and denied the request, so a retry would not help. */
 export class Forbidden extends Error {}
 
-/** What is used here of the client's WebSocket. */
+/** The part of the Kubernetes client's WebSocket that this file uses. */
 interface Tunnel {
   on(event: "close" | "error", listener: () => void): void;
   terminate(): void;

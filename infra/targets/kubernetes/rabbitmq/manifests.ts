@@ -83,7 +83,7 @@ export function rabbitmqManifests(
       // There is no liveness probe: a node that waits for its peers, or is paused in a minority, must not be killed.
       readinessProbe: { tcpSocket: { port: "amqp" }, periodSeconds: 5, timeoutSeconds: 5 },
       lifecycle: {
-        // Gives the node that restarted last time to rejoin its quorum queues. Unbounded, it would stall a destroy.
+        // Waits for the previously restarted node to rejoin its quorum queues. The timeout keeps a destroy going.
         preStop: { exec: { command: ["sh", "-c", "rabbitmq-upgrade await_online_quorum_plus_one -t 30 || true"] } },
       },
     },
@@ -138,11 +138,11 @@ function configuration(name: string, placement: Placement, settings: RabbitmqSet
     ports: RABBITMQ_PORTS,
     nodes: rabbitmqAddresses(name, placement, settings).map(({ host }) => `rabbit@${host}`),
     extra: {
-      // A pod can stay pending for any length of time, and its peers must not give up on it and split.
+      // A pod can stay pending for any length of time, and its peers must not form a separate cluster.
       "cluster_formation.discovery_retry_limit": "unlimited",
       // Read at every boot, unlike default_pass, so that a new stack is not locked out of volumes that were kept.
       load_definitions: `${pods.SECRET_PATH}/administrator.json`,
-      // The node would otherwise go by the machine's memory. The rest is for what Erlang does not count.
+      // The default is a share of the host's memory. The rest of the limit is for memory that Erlang does not count.
       total_memory_available_override_value: Math.floor(memory * 0.8),
       // Quorum queues keep their write-ahead log in memory too, and its default is 512 MiB.
       "raft.wal_max_size_bytes": Math.min(Math.floor(memory / 16), 2 ** 29),

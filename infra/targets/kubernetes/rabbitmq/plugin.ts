@@ -37,7 +37,7 @@ export function pluginInstaller(plugin: PluginChoice): { files: Record<string, s
   return {
     files: {
       ...shippedFiles("infra", "targets", "kubernetes", "rabbitmq", "scripts"),
-      // Not in the command: pods that are stuck on a wrong address are not replaced, but they do see a new file.
+      // A file, not an argument: a pod that is stuck on a wrong URL is not replaced, but it does see a changed file.
       source: `${new URL(plugin.url).href}\n${plugin.sha256}\n`,
     },
     command: ["escript", `${ETC_PATH}/download.escript`, `${ETC_PATH}/source`, DATA_PATH, PLUGINS_PATH],

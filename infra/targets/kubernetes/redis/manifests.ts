@@ -7,7 +7,7 @@ import * as pods from "../pods.ts";
 import { bytes } from "../quantity.ts";
 import type { Placement, RedisSettings } from "../settings.ts";
 
-/** Of Redis pods and of Sentinels. The scripts' quorum of two assumes it. */
+/** The number of Redis pods, and of Sentinels. The scripts' quorum of two depends on it. */
 export const GROUP_SIZE = 3;
 const REDIS_PORTS = { redis: 6379, sentinel: 26379 };
 const SENTINEL_SIZES = { cpu: "20m", cpuLimit: "500m", memory: "64Mi", storage: "1Gi" };
@@ -102,7 +102,7 @@ export function redisManifests(
 export const REDACTED_REDIS: RedisSecrets = { password: objects.REDACTED, sentinelPassword: objects.REDACTED };
 
 const PROBES: Record<Role, Pick<types.input.core.v1.Container, "readinessProbe" | "livenessProbe">> = {
-  // No liveness probe: a Redis that waits to be replaced is doing the right thing.
+  // No liveness probe: a former primary that waits for the failover must not be restarted.
   redis: {
     readinessProbe: {
       exec: { command: ["bash", `${pods.CONFIG_PATH}/ready.sh`] },
@@ -119,7 +119,7 @@ const PROBES: Record<Role, Pick<types.input.core.v1.Container, "readinessProbe" 
 function configuration(role: Role, self: Address, { memory }: RedisSettings, secrets: RedisSecrets): string {
   const listener = { bind: "0.0.0.0", self, ...secrets };
   if (role === "sentinel") {
-    // start-sentinel.sh puts the host in.
+    // start-sentinel.sh fills in the host.
     return sentinelConf({ ...listener, primary: { host: "PRIMARY", port: REDIS_PORTS.redis }, sentinels: GROUP_SIZE });
   }
   return [
