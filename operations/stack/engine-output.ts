@@ -33,7 +33,7 @@ export class StepLog {
   /** One line on what the engine is doing now. */
   status(): string {
     const running = [...this.#running.values()].map(({ action, kind, name }) => `${action} ${kind} ${name}`);
-    return [`${this.#finished.length} done`, ...running].join(", ");
+    return `${this.#finished.length} changed, ${running.join(", ") || "running the program"}`;
   }
 
   /** What has changed: each resource by name, or a count of each kind where an action has many. */
@@ -61,7 +61,8 @@ export function withoutSteps(output: string): string {
 /** The findings and the resource counts of a run that succeeded, with each section cut to a few lines. */
 export function shortReport(output: string): string {
   const shorten = (section: string): string[] => {
-    const lines = section.split("\n").filter((line) => line.trim() !== "" && !line.startsWith("Duration:"));
+    // Keeps the heading and its indented lines.
+    const lines = section.split("\n").filter((line) => /^\w+:$|^\s+\S/.test(line));
     const hidden = lines.length - MAX_SECTION_LINES;
     return hidden > 1 ? [...lines.slice(0, -hidden), `    ${hidden} more lines: add --verbose to see them`] : lines;
   };

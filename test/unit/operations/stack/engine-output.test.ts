@@ -18,7 +18,7 @@ test("the status names the steps that are still running", () => {
     "@ updating....",
     " +  pulumi-nodejs:dynamic/oncemq:Servers redis created (2s) ",
   );
-  expect(steps.status()).toBe("1 done, creating Servers mysql");
+  expect(steps.status()).toBe("1 changed, creating Servers mysql");
 });
 
 test("a few changes are named, also beside many that are only counted", () => {
