@@ -140,3 +140,53 @@ tests:
             exp_annotations: { summary: Consumers of first skip far more duplicates than usual. }
           - exp_labels: { severity: warning, stopped_by: broker, exchange: jumps }
             exp_annotations: { summary: The broker stops far more duplicates than usual at exchange jumps. }
+
+  - name: a delay queue counts when overdue retries stay, and not when they wait their delay or pass through
+    interval: 1m
+    input_series:
+      - { series: 'rabbitmq_queue_messages{vhost="shop",queue="stuck.delay.1s"}', values: 0x4 3x10 0x5 }
+      - { series: 'rabbitmq_queue_messages_ready{vhost="shop",queue="stuck.delay.1s"}', values: 0x21 }
+      - { series: 'rabbitmq_queue_messages_unacked{vhost="shop",queue="stuck.delay.1s"}', values: 0x21 }
+      - { series: 'rabbitmq_queue_messages{vhost="shop",queue="waiting.delay.1h"}', values: 9x21 }
+      - { series: 'rabbitmq_queue_messages_ready{vhost="shop",queue="waiting.delay.1h"}', values: 9x21 }
+      - { series: 'rabbitmq_queue_messages_unacked{vhost="shop",queue="waiting.delay.1h"}', values: 0x21 }
+      - { series: 'rabbitmq_queue_messages{vhost="shop",queue="busy.delay.1s"}', values: 2 5 1 4 2 5 1 4 2 5 1 4 2 0x8 }
+      - { series: 'rabbitmq_queue_messages_ready{vhost="shop",queue="busy.delay.1s"}', values: 0x21 }
+      - { series: 'rabbitmq_queue_messages_unacked{vhost="shop",queue="busy.delay.1s"}', values: 0x21 }
+    alert_rule_test:
+      - { eval_time: 9m, alertname: OncemqDelayQueueStuck }
+      - eval_time: 11m
+        alertname: OncemqDelayQueueStuck
+        exp_alerts:
+          - exp_labels: { severity: critical, cause: not-forwarding, vhost: shop, queue: stuck.delay.1s }
+            exp_annotations: { summary: 3 retries are overdue in stuck.delay.1s of vhost shop. }
+      - { eval_time: 17m, alertname: OncemqDelayQueueStuck }
+
+  - name: a delay queue counts when it vanishes with messages, and not when it is removed empty or changes its leader
+    interval: 1m
+    input_series:
+      - { series: 'rabbitmq_queue_messages{vhost="shop",queue="lost.delay.1s"}', values: 4x4 stale }
+      - { series: 'rabbitmq_queue_messages{vhost="shop",queue="removed.delay.1s"}', values: 4x3 0 stale }
+      - { series: 'rabbitmq_queue_messages{instance="a",vhost="shop",queue="moved.delay.1s"}', values: 4x4 stale }
+      - { series: 'rabbitmq_queue_messages{instance="b",vhost="shop",queue="moved.delay.1s"}', values: _x6 4x20 }
+    alert_rule_test:
+      - { eval_time: 8m, alertname: OncemqDelayQueueStuck }
+      - eval_time: 20m
+        alertname: OncemqDelayQueueStuck
+        exp_alerts:
+          - exp_labels: { severity: critical, cause: not-running, vhost: shop, queue: lost.delay.1s }
+            exp_annotations: { summary: "lost.delay.1s of vhost shop held 4 retries, and no longer reports." }
+
+  - name: one stalled consumer counts beside a healthy one, and a short stall does not
+    interval: 1m
+    input_series:
+      - { series: 'oncemq_stalled{instance="a",queue="payments"}', values: 0x2 1x5 0x3 }
+      - { series: 'oncemq_stalled{instance="b",queue="payments"}', values: 0x4 1 1 0x5 }
+    alert_rule_test:
+      - { eval_time: 4m, alertname: OncemqConsumerStalled }
+      - eval_time: 6m
+        alertname: OncemqConsumerStalled
+        exp_alerts:
+          - exp_labels: { severity: critical, instance: a, queue: payments }
+            exp_annotations: { summary: The consumer of payments on a holds messages and finishes none. }
+      - { eval_time: 10m, alertname: OncemqConsumerStalled }

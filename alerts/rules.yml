@@ -35,6 +35,37 @@ groups:
         annotations:
           summary: "The backlog of queue {{ $labels.queue }} of vhost {{ $labels.vhost }} keeps growing."
 
+      - record: oncemq:waiting_retries
+        expr: max by (namespace, vhost, queue) (rabbitmq_queue_messages{queue=~'.+\\.delay\\.\\w+'})
+
+      - record: oncemq:overdue_retries
+        # A message whose delay is over, and which has not been forwarded yet, is neither ready nor unacknowledged.
+        expr: |
+          max by (namespace, vhost, queue) (
+            rabbitmq_queue_messages{queue=~'.+\\.delay\\.\\w+'}
+            - rabbitmq_queue_messages_ready - rabbitmq_queue_messages_unacked
+          )
+
+      - alert: OncemqDelayQueueStuck
+        # A busy queue always has a few in flight, but their number also falls.
+        expr: oncemq:overdue_retries > 0 and resets(oncemq:overdue_retries[5m]) == 0
+        for: 5m
+        labels:
+          severity: critical
+          cause: not-forwarding
+        annotations:
+          summary: "{{ $value }} retries are overdue in {{ $labels.queue }} of vhost {{ $labels.vhost }}."
+
+      - alert: OncemqDelayQueueStuck
+        # A queue without a leader exports nothing. This remembers for a day that it held messages.
+        expr: last_over_time(oncemq:waiting_retries[1d]) > 0 unless oncemq:waiting_retries
+        for: 5m
+        labels:
+          severity: critical
+          cause: not-running
+        annotations:
+          summary: "{{ $labels.queue }} of vhost {{ $labels.vhost }} held {{ $value }} retries, and no longer reports."
+
       - alert: OncemqBrokerAlarm
         expr: rabbitmq_alarms_memory_used_watermark == 1
         for: 1m
@@ -64,6 +95,14 @@ groups:
 
   - name: oncemq-consumers
     rules:
+      - alert: OncemqConsumerStalled
+        expr: max by (namespace, job, instance, queue) (oncemq_stalled) == 1
+        for: 2m
+        labels:
+          severity: critical
+        annotations:
+          summary: "The consumer of {{ $labels.queue }} on {{ $labels.instance }} holds messages and finishes none."
+
       - alert: OncemqLeasesLost
         expr: sum by (namespace, job, queue) (increase(oncemq_leases_lost_total[10m])) > 0
         labels:

@@ -87,7 +87,7 @@ afterAll(async () => {
 
 test("every rule reads a metric of the broker or of the kit, or a rule that records one", () => {
   const recorded = rules.flatMap((rule: any) => rule.record ?? []);
-  const functions = ["avg_over_time"];
+  const functions = ["avg_over_time", "last_over_time"];
   const names = rules.flatMap(({ expr }) => expr.replace(/\{.*?\}/g, "").match(/\b\w+[_:][\w:]+/g) ?? []);
   expect(new Set(names)).toEqual(new Set([...selectors.map(({ metric }) => metric), ...recorded, ...functions]));
 });
