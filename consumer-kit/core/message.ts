@@ -1,5 +1,6 @@
 import type { StandardSchemaV1 } from "@standard-schema/spec";
 import type { Message as Delivery, MessageProperties } from "amqplib";
+import { decodeJson, decodeText } from "./body.ts";
 import { describe, UnusableError } from "./errors.ts";
 import { failedAttempts, originOf } from "./headers.ts";
 
@@ -24,11 +25,9 @@ export interface Message<Body = Unchecked> {
 
 export type Decoder = "json" | "text" | "bytes" | ((content: Buffer, properties: MessageProperties) => unknown);
 
-const utf8 = new TextDecoder("utf-8", { fatal: true });
-
 const DECODERS = {
-  json: (content: Buffer): unknown => parseJson(utf8.decode(content)),
-  text: (content: Buffer): unknown => utf8.decode(content),
+  json: decodeJson,
+  text: decodeText,
   bytes: (content: Buffer): unknown => content,
 };
 
@@ -84,14 +83,4 @@ function toMessage(delivery: Delivery, body: unknown): Message {
     attempt: failedAttempts(delivery) + 1,
     redelivered: fields.redelivered,
   };
-}
-
-const STRING_OR_NUMBER = /"[^"\\]*(?:\\.[^"\\]*)*"|-?\d[\d.eE+-]*/g;
-
-/** An integer that a double would round becomes a string of its digits, so that two 64-bit ids never merge. */
-function parseJson(text: string): unknown {
-  const value: unknown = JSON.parse(text);
-  if (!/(?:^|[\s:,[-])\d{16}/.test(text)) return value;
-  const rounds = (token: string): boolean => /^-?\d+$/.test(token) && !Number.isSafeInteger(Number(token));
-  return JSON.parse(text.replace(STRING_OR_NUMBER, (token) => (rounds(token) ? `"${token}"` : token)));
 }
