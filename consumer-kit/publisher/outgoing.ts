@@ -1,10 +1,11 @@
 import { v7 as uuidv7 } from "uuid";
 import type { Outgoing } from "../broker/confirm-sender.ts";
 import { BROKER_KEY_HEADER, isTransportHeader, withoutHeaders } from "../core/headers.ts";
-import { describe } from "../core/errors.ts";
+import { describe, PublishError, type PublishErrorCode } from "../core/errors.ts";
 import { keyPart } from "../core/keys.ts";
 import { MAX_RETENTION_MS, requireInteger } from "../core/limits.ts";
 import { brokerKey } from "../core/records.ts";
+import { checkHeaders, checkProperties } from "./encodable.ts";
 
 export interface PublishOptions {
   /** What consumers deduplicate by, unless they have a `key`. Default: a new UUIDv7. At most 255 bytes. */
@@ -40,10 +41,20 @@ export interface Keyed extends Outgoing {
   key: string;
   /** The key is an id made for this publish, so no earlier message can have had it. */
   newKey: boolean;
+  propertyBytes: number;
 }
 
-/** Checks a publish and builds it, with its broker key. */
-export function outgoing(exchange: string, routingKey: string, body: unknown, given: PublishOptions): Keyed {
+/**
+ * Builds a publish, with its broker key. It throws for anything that could never be sent, and does no I/O, so it also
+ * serves to check a message that will be published later.
+ */
+export function outgoing(
+  exchange: string,
+  routingKey: string,
+  body: unknown,
+  given: PublishOptions,
+  maxMessageBytes = Infinity,
+): Keyed {
   const messageId =
     given.messageId === undefined ? uuidv7() : shortText("messageId", usable("messageId", given.messageId));
   const key = brokerKey(
@@ -75,7 +86,29 @@ export function outgoing(exchange: string, routingKey: string, body: unknown, gi
   };
   const newKey = given.messageId === undefined && given.key === undefined;
   // Bytes are copied, since a resend may come after the caller has reused its buffer.
-  return { exchange, routingKey, content: bytes ? Buffer.from(body) : json(body), options, messageId, key, newKey };
+  const content = bytes ? Buffer.from(body) : json(body);
+  if (content.length > maxMessageBytes) {
+    throw new RangeError(`The body has ${content.length} bytes, past maxMessageBytes (${maxMessageBytes})`);
+  }
+  const message: Keyed = { exchange, routingKey, content, options, messageId, key, newKey, propertyBytes: 0 };
+  try {
+    const bytes = checkProperties(options);
+    // Without headers of the caller's, the properties fit the smallest frame.
+    if (given.headers) message.propertyBytes = bytes + checkHeaders(headers);
+  } catch (cause) {
+    throw publishError(message, "refused", "cannot be sent", cause);
+  }
+  return message;
+}
+
+export function publishError(
+  { messageId, exchange, routingKey }: Keyed,
+  code: PublishErrorCode,
+  why: string,
+  cause?: unknown,
+): PublishError {
+  const what = `Message ${messageId} to exchange "${exchange}" with routing key "${routingKey}"`;
+  return new PublishError(code, messageId, `${what} ${why}${cause ? ` (${describe(cause)})` : ""}`, cause);
 }
 
 export function withoutKey(message: Outgoing): Outgoing {

@@ -1,16 +1,16 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import type { Answer, Outgoing } from "../broker/confirm-sender.ts";
 import type { Sender } from "../broker/transport.ts";
-import { describe, PublishError, type PublishErrorCode } from "../core/errors.ts";
+import type { PublishError, PublishErrorCode } from "../core/errors.ts";
 import type { PublishResult } from "../core/events.ts";
 import { backoffMs } from "../core/timing.ts";
-import { type Keyed, withoutKey } from "./outgoing.ts";
+import { type Keyed, publishError, withoutKey } from "./outgoing.ts";
 import type { QueueState } from "../broker/probe.ts";
 import type { Route } from "./routes.ts";
 
 /** Each resend may add a copy to the queues that did not refuse, so there are few. */
 const MAX_REFUSALS = 4;
-/** A classic queue writes what it has taken within 200 ms. Until then, its holding our first copy proves too little. */
+/** A classic queue writes what it has taken within 200 ms. Until then, a first copy that it holds may not be on disk. */
 const FLUSH_MS = 250;
 
 /** What a nack or a return of a keyed send turned out to mean. */
@@ -19,7 +19,7 @@ type Finding =
   /** It may be a duplicate or a refusal, and there is no way to tell. */
   | { is: "unproven"; why: string }
   /** Only a send without the key can show whether the message can be stored. */
-  | { is: "key-in-the-way" }
+  | { is: "resend-without-key" }
   | { is: "refused"; error?: Error }
   /** Looking into it took another send, which got a different answer. */
   | { is: "answered"; answer: Answer };
@@ -30,7 +30,7 @@ export interface PublishDependencies {
   probe: (queue: string) => Promise<QueueState>;
 }
 
-/** One message's way to a truthful result: it sends, reads the broker's answer, and resends where that is safe. */
+/** One publish. It sends the message, works out what the broker's answer means, and resends where that is safe. */
 export class Publication {
   readonly #message: Keyed;
   readonly #dependencies: PublishDependencies;
@@ -62,9 +62,7 @@ export class Publication {
   }
 
   error(code: PublishErrorCode, why: string, cause?: Error): PublishError {
-    const { messageId, exchange, routingKey } = this.#message;
-    const what = `Message ${messageId} to exchange "${exchange}" with routing key "${routingKey}"`;
-    return new PublishError(code, messageId, `${what} ${why}${cause ? ` (${describe(cause)})` : ""}`, cause);
+    return publishError(this.#message, code, why, cause);
   }
 
   async run(): Promise<PublishResult> {
@@ -75,6 +73,7 @@ export class Publication {
     while (!this.#abandoned) {
       const answer = pending ?? (await this.#send());
       pending = undefined;
+      if (this.#abandoned) break;
       if (answer.kind === "acked")
         return { status: "stored", messageId, unroutable: this.#dependencies.route.unroutable };
       if (answer.kind === "failed") throw this.error("refused", "was not accepted", answer.error);
@@ -109,7 +108,7 @@ export class Publication {
           }
           this.dropKey();
           break;
-        case "key-in-the-way":
+        case "resend-without-key":
           this.dropKey();
           break;
         case "refused":
@@ -134,20 +133,21 @@ export class Publication {
 
   async #explainReturn(): Promise<Finding> {
     const { route } = this.#dependencies;
-    if (!route.returnMeansSeen) return { is: "key-in-the-way" };
+    if (!route.returnMeansSeen) return { is: "resend-without-key" };
     // The exchange has seen the key. Believe that its message was stored only where nothing suggests otherwise.
     const bounded = route.queues.find((queue) => queue.bounded);
     if (bounded)
       return { is: "unproven", why: `queue "${bounded.name}" has a limit, and may have refused the first copy` };
-    const down = (await this.#probeAll()).some(({ state }) => state === "down");
-    return down ? { is: "key-in-the-way" } : { is: "duplicate", layer: "exchange" };
+    const found = obstacle(await this.#probeAll());
+    if (found?.is === "refused") return { is: "resend-without-key" };
+    return found ?? { is: "duplicate", layer: "exchange" };
   }
 
-  /** A dedup queue nacks a duplicate just as any queue does when it is full or down, and one nack speaks for all. */
+  /** A dedup queue nacks a duplicate just as any queue does when it is full or down, and a nack does not name its queue. */
   async #explainNack(): Promise<Finding> {
     const { route } = this.#dependencies;
     if (!route.known) return { is: "unproven", why: "the kit's manifest does not say where it goes" };
-    if (route.windowMs > 0 || !route.queues.some(({ dedupe }) => dedupe)) return { is: "key-in-the-way" };
+    if (route.windowMs > 0 || !route.queues.some(({ dedupe }) => dedupe)) return { is: "resend-without-key" };
     for (const { name, bounded, type } of route.queues) {
       if (bounded) return { is: "unproven", why: `queue "${name}" has a limit, and may be full` };
       // A replicated queue answers a probe even when it has no majority to store anything with.
@@ -161,7 +161,7 @@ export class Publication {
     const states = await this.#probeAll();
     // The community plugin can keep the key of a message that has expired.
     const held = states.some((each, i) => route.queues[i]?.dedupe && each.state === "up" && !each.empty);
-    return obstacle(states) ?? (held ? { is: "duplicate", layer: "queue" } : { is: "key-in-the-way" });
+    return obstacle(states) ?? (held ? { is: "duplicate", layer: "queue" } : { is: "resend-without-key" });
   }
 }
 

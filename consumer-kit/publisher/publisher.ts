@@ -10,6 +10,7 @@ import type { QueueState } from "../broker/probe.ts";
 import { Publication } from "./publication.ts";
 import { type Route, routeOf } from "./routes.ts";
 import { FailedPublishKeys } from "./failed-publish-keys.ts";
+import { SameKeyPublishes, type Turn } from "./same-key.ts";
 
 export interface PublisherLimits {
   /** How long a publish may take, reconnections included. Default: 30,000. */
@@ -18,7 +19,7 @@ export interface PublisherLimits {
   window: number;
   /** Publishes that have no result yet. Past this, `publish` fails at once. Default: 10,000. */
   maxPending: number;
-  /** The same, for the size of their bodies. Default: 128 MiB. */
+  /** The same, for the size of their bodies and headers. Default: 128 MiB. */
   maxPendingBytes: number;
   /** Keep it at the broker's `max_message_size`, past which the broker closes the channel. Default: 16 MiB. */
   maxMessageBytes: number;
@@ -34,7 +35,9 @@ export function publisherLimits(given: Partial<PublisherLimits> = {}): Publisher
   };
 }
 
-/** Takes publishes within its limits, runs those of one key one after the other, and gives each a deadline. */
+const sizeOf = ({ content, propertyBytes }: Keyed): number => content.length + propertyBytes;
+
+/** Accepts publishes within its limits, orders those of one key, and gives each a deadline. */
 export class Publisher {
   readonly #transport: Transport;
   readonly #manifest: Manifest;
@@ -44,9 +47,9 @@ export class Publisher {
   readonly #exchanges = new Map<string, { sender: Sender; routes: LRUCache<string, Route> }>();
   readonly #probes = new Map<string, QueueProbe>();
   readonly #failedKeys = new FailedPublishKeys();
-  /** For each key that the caller chose, the end of its publishes so far. */
-  readonly #lastOfKey = new Map<string, Promise<unknown>>();
+  readonly #sameKey = new SameKeyPublishes();
   readonly #pending = new Map<Publication, (error: Error) => void>();
+  /** Includes publishes that timed out, for as long as the connection still holds their bytes. */
   #pendingBytes = 0;
   #waitingForRoom: (() => void)[] = [];
   #onIdle: (() => void) | undefined;
@@ -63,18 +66,14 @@ export class Publisher {
     let message: Keyed;
     let timeoutMs: number;
     try {
-      message = outgoing(exchange, routingKey, body, options);
+      message = outgoing(exchange, routingKey, body, options, this.#limits.maxMessageBytes);
       timeoutMs = requireInteger("timeoutMs", options.timeoutMs ?? this.#limits.timeoutMs);
-      if (message.content.length > this.#limits.maxMessageBytes) {
-        throw new RangeError(
-          `The body has ${message.content.length} bytes, past maxMessageBytes (${this.#limits.maxMessageBytes})`,
-        );
-      }
     } catch (error) {
+      if (error instanceof PublishError) this.#reporter.emit("publishFailed", { exchange, routingKey, error });
       return Promise.reject(toError(error));
     }
 
-    const { sender, route } = this.#wayOf(message);
+    const { sender, route } = this.#senderAndRoute(message);
     const publication = new Publication(
       message,
       { sender, route, probe: this.#probe },
@@ -86,73 +85,81 @@ export class Publisher {
       return Promise.reject(refusal);
     }
     if (options.resend) publication.dropKey();
-    if (message.newKey) return this.#track(publication, message, route, timeoutMs);
-
-    // A copy sent while the first is unconfirmed would be called a duplicate of a message that may yet be refused.
-    const { key } = message;
-    const earlier = this.#lastOfKey.get(key);
-    const result = this.#track(publication, message, route, timeoutMs, earlier);
-    const forget = (): void => void (this.#lastOfKey.get(key) === last && this.#lastOfKey.delete(key));
-    const last: Promise<unknown> = (earlier ? Promise.allSettled([earlier, result]) : result).then(forget, forget);
-    this.#lastOfKey.set(key, last);
-    return result;
+    return this.#track(publication, message, route, timeoutMs);
   }
 
   /** Resolves once the buffer is at most half full. */
   room(): Promise<void> {
-    return this.#hasRoom() ? Promise.resolve() : new Promise((resolve) => this.#waitingForRoom.push(resolve));
+    return this.#closed || this.#hasRoom()
+      ? Promise.resolve()
+      : new Promise((resolve) => this.#waitingForRoom.push(resolve));
   }
 
+  /** Waits for pending publishes and closes the channels, within `timeoutMs` in all. */
   async close(timeoutMs: number): Promise<void> {
+    const deadline = performance.now() + timeoutMs;
     this.#closed = true;
     if (this.#pending.size > 0) await endsWithin(timeoutMs, new Promise<void>((resolve) => (this.#onIdle = resolve)));
-    for (const [publication, fail] of this.#pending) {
+    // Last first, so that a publish that fails does not start one that waits behind it.
+    for (const [publication, fail] of [...this.#pending].reverse()) {
       fail(publication.abandon("closed", "was not confirmed before the kit closed"));
     }
     const senders = [...this.#exchanges.values()].map(({ sender }) => sender);
-    await Promise.all([...senders, ...this.#probes.values()].map((each) => each.close()));
+    const leftMs = Math.max(0, deadline - performance.now());
+    await Promise.all([...senders, ...this.#probes.values()].map((each) => each.close(leftMs)));
+    for (const wake of this.#waitingForRoom.splice(0)) wake();
   }
 
-  #refusal(publication: Publication, { content }: Keyed): PublishError | undefined {
+  #refusal(publication: Publication, message: Keyed): PublishError | undefined {
     if (this.#closed) return publication.error("closed", "was not sent: the kit is closed");
     const { maxPending, maxPendingBytes } = this.#limits;
-    if (this.#pending.size < maxPending && this.#pendingBytes + content.length <= maxPendingBytes) return undefined;
+    if (this.#pending.size < maxPending && this.#pendingBytes + sizeOf(message) <= maxPendingBytes) return undefined;
     const load = `${this.#pending.size} publishes of ${this.#pendingBytes} bytes await their confirms`;
     return publication.error("buffer-full", `was not sent: ${load}. Await kit.room() first`);
   }
 
-  #track(
-    publication: Publication,
-    { exchange, routingKey, key, content }: Keyed,
-    route: Route,
-    timeoutMs: number,
-    earlier?: Promise<unknown>,
-  ): Promise<PublishResult> {
+  #track(publication: Publication, message: Keyed, route: Route, timeoutMs: number): Promise<PublishResult> {
+    const { exchange, routingKey, key, newKey } = message;
     return new Promise((resolve, reject) => {
+      let started = false;
       const finish = (): boolean => {
         if (!this.#pending.delete(publication)) return false;
         clearTimeout(timer);
-        this.#pendingBytes -= content.length;
-        if (this.#waitingForRoom.length > 0 && this.#hasRoom())
-          this.#waitingForRoom.splice(0).forEach((wake) => wake());
+        if (!started) this.#pendingBytes -= sizeOf(message);
         if (this.#pending.size === 0) this.#onIdle?.();
         return true;
       };
       const succeed = (result: PublishResult): void => {
         if (!finish()) return;
         if (!route.unroutable) this.#failedKeys.delete(key);
+        if (!newKey) this.#sameKey.done(key, turn);
         if (this.#reporter.wants("published")) this.#reporter.emit("published", { ...result, exchange, routingKey });
         resolve(result);
       };
       const fail = (error: Error): void => {
         if (!finish()) return;
-        if (publication.spendsKey) this.#failedKeys.add(key, route.windowMs);
+        if (started && publication.spendsKey) this.#failedKeys.add(key, route.windowMs);
+        if (!newKey) this.#sameKey.done(key, turn, error);
         if (error instanceof PublishError) this.#reporter.emit("publishFailed", { exchange, routingKey, error });
+        this.#wakeIfRoom();
         reject(error);
       };
-      const start = (): void => {
-        if (publication.spendsKey && this.#failedKeys.has(key)) publication.dropKey();
-        publication.run().then(succeed, fail);
+      // After a timeout, `run` ends only when the broker has answered the last send or its channel has closed.
+      const ended = <T>(settle: (value: T) => void, value: T): void => {
+        this.#pendingBytes -= sizeOf(message);
+        settle(value);
+        this.#wakeIfRoom();
+      };
+      const turn: Turn = {
+        start: () => {
+          started = true;
+          if (publication.spendsKey && this.#failedKeys.has(key)) publication.dropKey();
+          publication.run().then(
+            (result) => ended(succeed, result),
+            (error: Error) => ended(fail, error),
+          );
+        },
+        refuse: (cause) => fail(publication.error(cause.code, "was not sent, as others with its key failed", cause)),
       };
 
       const timer = setTimeout(
@@ -160,17 +167,21 @@ export class Publisher {
         timeoutMs,
       );
       this.#pending.set(publication, fail);
-      this.#pendingBytes += content.length;
-      if (earlier) void earlier.then(start);
-      else start();
+      this.#pendingBytes += sizeOf(message);
+      if (newKey) turn.start();
+      else this.#sameKey.add(key, turn);
     });
+  }
+
+  #wakeIfRoom(): void {
+    if (this.#waitingForRoom.length > 0 && this.#hasRoom()) for (const wake of this.#waitingForRoom.splice(0)) wake();
   }
 
   #hasRoom(): boolean {
     return this.#pending.size <= this.#limits.maxPending / 2 && this.#pendingBytes <= this.#limits.maxPendingBytes / 2;
   }
 
-  #wayOf({ exchange, routingKey, options }: Keyed): { sender: Sender; route: Route } {
+  #senderAndRoute({ exchange, routingKey, options }: Keyed): { sender: Sender; route: Route } {
     let known = this.#exchanges.get(exchange);
     if (!known) {
       known = { sender: this.#transport.sender(this.#limits.window), routes: new LRUCache({ max: 1000 }) };
