@@ -69,7 +69,11 @@ export async function openConnection(
     up = false;
     if (started) reporter.problem(what, cause);
   };
-  model.on("reconnect-scheduled", () => Object.assign(target, nodes[++index % nodes.length]));
+  model.on("reconnect-scheduled", () => {
+    Object.assign(target, nodes[++index % nodes.length]);
+    // Node keeps a closed socket's listener on the signal. This destroys the old socket, and leaves the signal usable.
+    sockets.signal.dispatchEvent(new Event("abort"));
+  });
   model.on("connect", ({ connection }) => {
     up = started = true;
     gatherWrites((connection as unknown as { stream: Writable }).stream);

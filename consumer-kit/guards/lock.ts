@@ -4,9 +4,10 @@ import type { Unchecked } from "../core/message.ts";
 import { lockKey } from "../core/records.ts";
 import { Leases } from "../stores/redis/leases.ts";
 import { RedisScript } from "../stores/redis/script.ts";
+import { redisStartCounter } from "../stores/redis/starts.ts";
 import { backoffMs, pause } from "../core/timing.ts";
-import type { Guard, Job } from "../core/guard.ts";
-import { type LeaseOptions, scriptSettings } from "./redis.ts";
+import type { Guard, GuardRun, Job } from "../core/guard.ts";
+import { checkedClient, type LeaseOptions, scriptSettings } from "./redis.ts";
 
 export interface LockOptions<Body> extends LeaseOptions {
   /** What the message is about, such as an order's id. */
@@ -31,9 +32,10 @@ export function lock<Body = Unchecked>(options: LockOptions<Body>): Guard<{ fenc
     keyless: true,
     single: true,
     async open(host) {
-      const script = new RedisScript(options.client ?? (await host.redis()), settings);
+      const client = await checkedClient(options, host, settings);
+      const script = new RedisScript(client, settings);
       const leases = new Leases(script, settings.leaseMs, host, (job) => job.loseLease(LAYER));
-      return async (jobs, next) => {
+      const run: GuardRun<{ fence: number }, Body> = async (jobs, next) => {
         const [job] = jobs as [Job<Body>];
         const key = lockKey(options.name ?? host.consumer, readKey(job.message, options.entity, "lock's entity"));
         const deadline = performance.now() + waitMs;
@@ -54,6 +56,7 @@ export function lock<Body = Unchecked>(options: LockOptions<Body>): Guard<{ fenc
           await pause(Math.min(leftMs, backoffMs(tries, 5, 100)), host.closed);
         }
       };
+      return Object.assign(run, { starts: redisStartCounter(client, host.consumer) });
     },
   };
 }

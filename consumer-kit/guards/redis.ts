@@ -3,6 +3,8 @@ import type { Redis } from "../core/peers.ts";
 import { parseRedisRecord, redisKey } from "../core/records.ts";
 import { type Lease, Leases } from "../stores/redis/leases.ts";
 import { RedisScript, type Reply, type ScriptSettings } from "../stores/redis/script.ts";
+import { checkServer } from "../stores/redis/server.ts";
+import { redisStartCounter } from "../stores/redis/starts.ts";
 import { backoffMs, pause } from "../core/timing.ts";
 import { type Guard, type GuardHost, type GuardRun, repeatOf, tookEffect } from "../core/guard.ts";
 
@@ -41,6 +43,16 @@ export function scriptSettings(options: RedisGuardOptions): ScriptSettings {
   };
 }
 
+export async function checkedClient(
+  options: LeaseOptions,
+  host: GuardHost,
+  { timeoutMs }: ScriptSettings,
+): Promise<Redis> {
+  const client = options.client ?? (await host.redis());
+  await checkServer(client, host, timeoutMs);
+  return client;
+}
+
 /**
  * Claims a key in Redis, runs the handler, and records the key as completed. A crash after the claim leaves a lease
  * that expires, and the message then runs again: a repeat if the effect had happened, never a loss.
@@ -50,8 +62,9 @@ export function redisGuard(options: RedisGuardOptions = {}): Guard<object, unkno
   return {
     assurance: "rare-repeats",
     async open(host) {
-      const script = new RedisScript(options.client ?? (await host.redis()), settings);
-      return guardRun(host, script, settings.leaseMs, options.completion === "async");
+      const client = await checkedClient(options, host, settings);
+      const run = guardRun(host, new RedisScript(client, settings), settings.leaseMs, options.completion === "async");
+      return Object.assign(run, { starts: redisStartCounter(client, host.consumer) });
     },
   };
 }

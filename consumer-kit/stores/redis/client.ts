@@ -13,8 +13,8 @@ import { hostOf, serverUrl } from "../../core/urls.ts";
 const REDIS_SILENCE_MS = 5000;
 const SENTINEL_SILENCE_MS = 2000;
 
-/** Errors that waiting will not cure. Others are outages, which a consumer sits out. */
-const MISCONFIGURED = /WRONGPASS|NOAUTH|NOPERM|certificate|secure connection/i;
+/** Configuration errors. Any other error is an outage, and the consumer waits for it to end. */
+const MISCONFIGURED = /WRONGPASS|NOAUTH|NOPERM|certificate|secure connection|DB index|SELECT is not allowed/i;
 
 /** The kit's Redis client: the caller's, or one that is opened when a guard first asks. */
 export class RedisClient {
@@ -127,14 +127,32 @@ function redisAddress(given: string | undefined, env: Environment, tls: Tls): Re
     );
   }
   const url = serverUrl("REDIS_URL", text, ["redis", "rediss"]);
-  if (!/^\/?\d*$/.test(url.pathname)) throw new Error("The path of REDIS_URL must be a database's number");
   const host = hostOf(url);
   return {
     host,
     port: Number(url.port) || 6379,
-    db: Number(url.pathname.slice(1)),
+    ...urlSettings(url),
     username: unescape(url.username) || env.REDIS_USERNAME,
     password: unescape(url.password) || env.REDIS_PASSWORD,
     ...((secure || url.protocol === "rediss:") && { tls: { ...tls, servername: isIP(host) ? undefined : host } }),
   };
+}
+
+/** The path and the parameters of REDIS_URL. A parameter that would have no effect is refused. */
+function urlSettings({ pathname, searchParams }: URL): { db: number; family?: number } {
+  const unknown = [...searchParams.keys()].find((name) => name !== "db" && name !== "family");
+  if (unknown !== undefined) {
+    throw new Error(
+      `REDIS_URL has the parameter "${unknown}", but only db and family are supported. ` +
+        "For other settings, give connect() your own ioredis client",
+    );
+  }
+  const numbers = [pathname.slice(1), ...searchParams.getAll("db")].filter(Boolean);
+  if (!numbers.every((each) => /^\d+$/.test(each) && Number(each) === Number(numbers[0]))) {
+    throw new Error("The path of REDIS_URL must be a database's number, and its db parameter must be the same one");
+  }
+  const family = searchParams.get("family");
+  if (family !== null && !/^[046]$/.test(family))
+    throw new Error("The family parameter of REDIS_URL must be 0, 4 or 6");
+  return { db: Number(numbers[0] ?? 0), ...(family !== null && { family: Number(family) }) };
 }

@@ -2,6 +2,7 @@ import { hash } from "node:crypto";
 import { StoreError } from "../../core/errors.ts";
 import type { Redis } from "../../core/peers.ts";
 import { FENCE_KEY } from "../../core/records.ts";
+import { onReady } from "./server.ts";
 
 /**
  * Runs many operations in one call. ARGV holds the lease, the retention, a letter for each key, and for each key its
@@ -122,28 +123,28 @@ export class RedisScript {
     if (this.#overdue > 0) return fail("an earlier call is still unanswered");
 
     const { timeoutMs, replicas } = this.#settings;
-    let overdue = false;
+    let stopListening: (() => void) | undefined;
     const timer = setTimeout(() => {
-      overdue = true;
       this.#overdue++;
       // ioredis can drop a call without an answer when it reconnects.
-      this.#client.once("ready", answered);
+      stopListening = onReady(this.#client, answered);
       fail(`no answer in ${timeoutMs} ms`);
     }, timeoutMs);
     const answered = (): void => {
       clearTimeout(timer);
-      if (!overdue) return;
-      overdue = false;
+      if (!stopListening) return;
+      stopListening();
+      stopListening = undefined;
       this.#overdue--;
-      this.#client.off("ready", answered);
     };
 
     this.#call(operations).then(
       ([replies, copies]) => {
         answered();
-        const short = copies < replicas && new StoreError("redis", `${copies} of ${replicas} replicas have the write`);
+        const short =
+          Number(copies) < replicas && new StoreError("redis", `${copies} of ${replicas} replicas have the write`);
         operations.forEach(({ needsReplicas, resolve, reject }, i) => {
-          const reply = replies[i] as Reply;
+          const reply = toReply(replies[i] as Reply);
           if (short && needsReplicas && typeof reply === "number") reject(short);
           else resolve(reply);
         });
@@ -162,11 +163,11 @@ export class RedisScript {
     args.push(String(leaseMs), String(retentionMs), operations.map(({ letter }) => letter).join(""));
     for (const { argument } of operations) args.push(argument);
 
-    // WAIT speaks for the writes of its own connection, so it is sent with the script and not after its reply.
+    // WAIT covers only the writes of its own connection, so it is sent with the script and not after its reply.
     const waits = replicas > 0 && operations.some(({ needsReplicas }) => needsReplicas);
-    const send = (command: string, script: string): Promise<[Reply[], number]> =>
+    const send = (command: "eval" | "evalsha", script: string): Promise<[Reply[], number]> =>
       Promise.all([
-        this.#client.call(command, [script, operations.length + 1, ...args]) as Promise<Reply[]>,
+        this.#client[command](script, operations.length + 1, args) as Promise<Reply[]>,
         waits ? this.#client.wait(replicas, Math.ceil(timeoutMs / 4)) : replicas,
       ]);
     try {
@@ -177,3 +178,6 @@ export class RedisScript {
     }
   }
 }
+
+/** A client with `stringNumbers` gives integers as text. A record always starts with a letter. */
+const toReply = (reply: Reply): Reply => (typeof reply === "string" && /^\d+$/.test(reply) ? Number(reply) : reply);
