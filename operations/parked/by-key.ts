@@ -1,6 +1,6 @@
 import { createHash } from "node:crypto";
 import type { Message } from "amqplib";
-import { isTransportHeader } from "../../consumer-kit/core/headers.ts";
+import { HEADERS, isTransportHeader } from "../../consumer-kit/core/headers.ts";
 import { declaredObjects, type StackOutputs } from "../../infra/base/outputs.ts";
 import { vhostOf } from "../../infra/change/change.ts";
 import { withSession } from "../support/session.ts";
@@ -8,7 +8,6 @@ import { DUPLICATE, type Entry } from "./entry.ts";
 import { Parked, parkingQueues } from "./index.ts";
 import { visible } from "./print.ts";
 
-const KEY_HEADER = "x-oncemq-key";
 const MAX_SHOWN = 20;
 
 export interface ParkedMatch extends Entry {
@@ -57,9 +56,9 @@ function matcher(key: string): (message: Message) => ParkedMatch["matchedBy"] | 
   const patterns = (Array.isArray(parsed) && parsed.length > 0 ? parsed.map(String) : [key]).map(wholeWord);
   return ({ content, properties }) => {
     const { headers = {} } = properties;
-    if (headers[KEY_HEADER] === header) return "key";
+    if (headers[HEADERS.key] === header) return "key";
     if (properties.messageId === key) return "messageId";
-    if (KEY_HEADER in headers) return undefined;
+    if (HEADERS.key in headers) return undefined;
     const body = content.toString();
     const values = Object.entries(headers).flatMap(([name, value]) =>
       isTransportHeader(name) ? [] : [value as unknown],

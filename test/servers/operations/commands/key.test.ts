@@ -91,12 +91,15 @@ describe.concurrent("a key", () => {
   });
 
   it("shows the message that was parked with it, and that message's error", async (test) => {
-    const stack = await consumed(test, { key: (m: any) => ["order", m.body.id] }, () => {
+    // Long enough for the header to hold the key's hash.
+    const tenant = "é".repeat(128);
+    const stack = await consumed(test, { key: (m: any) => [tenant, m.body.id] }, () => {
       throw new PermanentError("card declined\n\x1b[2Jby the bank");
     });
     for (const id of ["p1", "p12"]) await stack.deliver(id);
     const entry = { id: "p1", reason: "permanent", attempts: 1, error: test.expect.stringContaining("card declined") };
     test.expect((await stack.show("p1")).parked.matches).toMatchObject([{ ...entry, matchedBy: "messageId" }]);
+    test.expect((await stack.show(tenant, "p1")).parked.matches).toMatchObject([{ ...entry, matchedBy: "key" }]);
     const text = await showKey(stack.outputs, stack.query("p1"), "text");
     test.expect(text).toMatch(/Parked +message "p1" at .*permanent.*\n +card declined\n +\\u001b\[2Jby the bank\n/);
     test.expect(await showKey(stack.outputs, stack.query("p"), "text")).toMatch(/Parked +no message/);
