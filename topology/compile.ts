@@ -73,11 +73,37 @@ export function compileFor(topology: Topology, version: string | undefined): Bro
       configure: only([]),
       write: only([
         ...app.publishes,
+        ...probedQueues(parts, app.publishes),
         ...app.consumes.filter((each) => !topology.queues[each]?.plain).map(names.retryExchange),
       ]),
       read: only(app.consumes),
     })),
   };
+}
+
+/**
+ * The queues that a publisher checks by passive declare before it reports a duplicate. From RabbitMQ 4.2.7 that needs
+ * some permission on the queue, and `write` allows no consume, purge or delete. A permission also covers an exchange of
+ * the same name, so such a queue is left out.
+ */
+function probedQueues(parts: Part[], publishes: string[]): string[] {
+  const exchanges = new Map(parts.flatMap((part) => part.exchanges).map((each) => [each.name, each]));
+  const bindings = parts.flatMap((part) => part.bindings);
+  const dedupQueues = parts.flatMap((part) => part.queues).filter((each) => each.arguments[DEDUPLICATION] === true);
+  const probed = publishes.flatMap((first) => {
+    // A set grows while it is iterated, so this walks everything that a publish can reach.
+    const reached = { exchange: new Set([first]), queue: new Set<string>() };
+    for (const name of reached.exchange) {
+      const alternate = exchanges.get(name)?.arguments["alternate-exchange"];
+      if (typeof alternate === "string") reached.exchange.add(alternate);
+      for (const each of bindings) if (each.source === name) reached[each.destination_type].add(each.destination);
+    }
+    const deduplicates =
+      dedupQueues.some(({ name }) => reached.queue.has(name)) ||
+      [...reached.exchange].some((name) => exchanges.get(name)?.type === DEDUPLICATION);
+    return deduplicates ? [...reached.queue] : [];
+  });
+  return [...new Set(probed)].filter((name) => !exchanges.has(name));
 }
 
 /**

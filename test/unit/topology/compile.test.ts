@@ -94,6 +94,24 @@ describe("the compiled objects", () => {
     expect(limits("4.0.1")).toEqual([-1, -1, -1]);
   });
 
+  it("lets a publisher probe the queues of a route that deduplicates, but never reach an exchange by that", () => {
+    const fanout = { type: "fanout" };
+    const { configure, write, read } = objectsOf({
+      exchanges: { a: fanout, b: { ...fanout, dedupe: { window: "1m", maxKeys: 10 } }, c: fanout, twin: fanout },
+      queues: {
+        dedup: { dedupe: true, bind: { a: "" } },
+        beside: { bind: { a: "" } },
+        twin: { bind: { a: "" } },
+        behind: { bind: { b: "" } },
+        plain: { bind: { c: "" } },
+      },
+      apps: { app: { publishes: ["a", "b", "c"] } },
+    }).permissions[0]!;
+    const names = ["dedup", "beside", "twin", "behind", "plain", "oncemq.unroutable"];
+    const allowed = (pattern: string) => names.filter((name) => new RegExp(pattern).test(name));
+    expect([configure, write, read].map(allowed)).toEqual([[], ["dedup", "beside", "behind"], []]);
+  });
+
   it("permits an app its own names as text, and nothing that merely resembles them", () => {
     const { user, configure, write, read } = objectsOf({
       exchanges: { "a.b|.*": { type: "topic" } },
