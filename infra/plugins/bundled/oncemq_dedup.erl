@@ -18,7 +18,7 @@
 ]}).
 
 -rabbit_boot_step({?MODULE, [
-    {description, "deduplication: queues, exchange type and policies"},
+    {description, "deduplication: queues, gates, exchange type and policies"},
     {mfa, {?MODULE, enable, []}},
     {cleanup, {?MODULE, disable, []}},
     {requires, [rabbit_priority_queue, rabbit_registry, core_initialized]},
@@ -27,6 +27,7 @@
 
 -define(REGISTRATIONS, [
     {exchange, <<"x-message-deduplication">>, oncemq_dedup_exchange},
+    {queue_decorator, <<"oncemq_dedup">>, oncemq_dedup_policy},
     {policy_validator, <<"x-message-deduplication">>, ?MODULE},
     {policy_validator, <<"x-cache-ttl">>, ?MODULE}
 ]).
@@ -35,10 +36,30 @@
 enable() ->
     ok = application:set_env(rabbit, backing_queue_module, oncemq_dedup_queue),
     [ok = rabbit_registry:register(Class, Name, Module) || {Class, Name, Module} <- ?REGISTRATIONS],
+    ok = oncemq_dedup_gate:register(),
     rabbit_sup:start_supervisor_child(?MODULE).
 
--spec disable() -> ok.
+%% Without the plugin, a node cannot start a vhost that has a gate.
+-spec disable() -> ok | {error, binary()}.
 disable() ->
+    case maps:keys(oncemq_dedup_gate:list()) of
+        [] -> unhook();
+        Gates -> stay_enabled(Gates)
+    end.
+
+%% A plugin hears of its disabling only after it was taken out of the enabled plugins file and stopped. This undoes
+%% both. The error ends the command before RabbitMQ unloads the code.
+stay_enabled([Gate | _] = Gates) ->
+    {ok, File} = application:get_env(rabbit, enabled_plugins_file),
+    ok = rabbit_file:write_term_file(File, [lists:usort([?MODULE | rabbit_plugins:read_enabled(File)])]),
+    ok = application:start(?MODULE),
+    Text = io_lib:format("oncemq_dedup stays enabled, because ~b gate(s) need it. Delete them first, such as ~ts.", [
+        length(Gates), rabbit_misc:rs(Gate)
+    ]),
+    {error, unicode:characters_to_binary(Text)}.
+
+unhook() ->
+    ok = oncemq_dedup_gate:unregister(),
     [rabbit_registry:unregister(Class, Name) || {Class, Name, _} <- ?REGISTRATIONS],
     _ = rabbit_sup:stop_child(?MODULE),
     unwrap_queues().
@@ -58,7 +79,8 @@ start_link() ->
 init([]) ->
     Children = [
         #{id => peers, start => {oncemq_dedup_peers, start_link, []}},
-        #{id => owner, start => {oncemq_dedup_owner, start_link, []}}
+        #{id => owner, start => {oncemq_dedup_owner, start_link, []}},
+        #{id => gates, start => {oncemq_dedup_gate_registry, start_link, []}}
     ],
     {ok, {#{strategy => one_for_all, intensity => 10, period => 1}, Children}}.
 

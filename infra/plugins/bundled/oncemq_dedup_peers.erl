@@ -4,7 +4,7 @@
 %% the membership and notices a node that dies. For one that goes silent it would wait a minute, hence the heartbeats.
 -module(oncemq_dedup_peers).
 
--export([start_link/0, join/0, hold/1, let_go/1, owner/1, is_alive/1, suspect/1, heard/1, beat/0, send/2]).
+-export([start_link/0, join/0, hold/1, let_go/1, owner/1, others/0, is_alive/1, suspect/1, heard/1, beat/0, send/2]).
 
 -define(SCOPE, ?MODULE).
 %% {Peer, Count}: how many of our own heartbeats have passed since the peer's last one.
@@ -43,6 +43,11 @@ owner(Id) ->
 choose(_Id, []) -> none;
 choose(Id, Peers) -> element(2, lists:max([{erlang:phash2({Id, node(Peer)}), Peer} || Peer <- Peers])).
 
+%% The other nodes that answer.
+-spec others() -> [pid()].
+others() ->
+    [Peer || Peer <- answering(nodes), node(Peer) =/= node()].
+
 -spec is_alive(pid()) -> boolean().
 is_alive(Peer) ->
     lists:member(Peer, answering(nodes)).
@@ -73,6 +78,6 @@ beat() ->
     ).
 
 %% A plain send would block once the buffer to a silent node is full.
--spec send(pid() | reference(), term()) -> ok | nosuspend | noconnect.
+-spec send(pid() | reference() | {atom(), node()}, term()) -> ok | nosuspend | noconnect.
 send(To, Message) ->
     erlang:send(To, Message, [noconnect, nosuspend]).

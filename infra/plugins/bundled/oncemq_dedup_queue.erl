@@ -6,10 +6,11 @@
 
 -behaviour(rabbit_backing_queue).
 
+-export([policy_changed/1]).
 -export([start/2, stop/1, init/3, terminate/2, delete_and_terminate/2, delete_crashed/1]).
 -export([is_duplicate/2, publish/5, publish_delivered/4, discard/3, drain_confirmed/1]).
--export([fetch/2, drop/2, fetchwhile/4, dropwhile/2, ack/2, requeue/2, purge/1, purge_acks/1]).
--export([ackfold/4, fold/3, len/1, is_empty/1, depth/1, info/2, msg_rates/1, update_rates/1]).
+-export([fetch/2, drop/2, fetchwhile/4, dropwhile/2, ack/2, requeue/2, requeue/3, purge/1, purge_acks/1]).
+-export([ackfold/4, ackfold/5, fold/3, len/1, is_empty/1, depth/1, info/2, msg_rates/1, update_rates/1]).
 -export([needs_timeout/1, timeout/1, handle_pre_hibernate/1, resume/1, invoke/3]).
 -export([set_queue_mode/2, set_queue_version/2, zip_msgs_and_acks/4, format_state/1]).
 
@@ -35,44 +36,41 @@
 
 -spec init(amqqueue:amqqueue(), term(), fun()) -> state().
 init(Queue, Recovery, Callback) ->
-    put({?MODULE, name}, amqqueue:get_name(Queue)),
     Open = fun(Terms) -> ?INNER:init(Queue, Terms, Callback) end,
     case is_enabled(Queue) of
-        true -> restore(Open, [Recovery, non_clean_shutdown]);
+        true -> restore(amqqueue:get_name(Queue), Open, [Recovery, non_clean_shutdown]);
         false -> Open(Recovery)
     end.
 
-%% After a clean stop the index still lists transient messages, and `fold` does not skip them as `fetch` does. A small
-%% one is shown to us, and must not count. A large one has lost its body, and `fold` raises. Opening the queue again
-%% as after a crash takes them out of the index.
-restore(Open, [Terms | Fallbacks]) ->
+%% Reading fails on the remains of a large transient message. Opening the queue again as after a crash removes them.
+restore(Name, Open, [Terms | Fallbacks]) ->
     #dedup{inner = Inner, keys = Keys} = State = switch_on(Open(Terms)),
-    Claim = fun(Message, _Properties, _Unacked, ok) ->
-        _ = mc:is_persistent(Message) andalso claim(oncemq_dedup_fields:key(Message), Keys),
-        {cont, ok}
+    Claim = fun(Message, ok) ->
+        claim(oncemq_dedup_fields:key(Message), Keys),
+        ok
     end,
-    try ?INNER:is_empty(Inner) orelse ?INNER:fold(Claim, ok, Inner) of
+    try ?INNER:is_empty(Inner) orelse oncemq_dedup_series:fold_stored(Claim, ok, Inner) of
         true -> State;
         {ok, Folded} -> State#dedup{inner = Folded}
     catch
         _:_ ->
             ets:delete(Keys),
-            restore(Open, Fallbacks)
+            restore(Name, Open, Fallbacks)
     end;
-restore(Open, []) ->
+restore(Name, Open, []) ->
     logger:warning("Cannot read the keys of ~ts. Copies of the messages that it holds now will pass.", [
-        rabbit_misc:rs(get({?MODULE, name}))
+        rabbit_misc:rs(Name)
     ]),
     switch_on(Open(non_clean_shutdown)).
 
-%% The one callback that the queue's process makes after every change of policy.
--spec set_queue_version(pos_integer(), state()) -> state().
-set_queue_version(Version, State) ->
-    Updated = wrap(?INNER:set_queue_version(Version, inner(State)), State),
-    case rabbit_amqqueue:lookup(get({?MODULE, name})) of
-        {ok, Queue} -> switch(is_enabled(Queue), Updated);
-        {error, _} -> Updated
-    end.
+-spec policy_changed(amqqueue:amqqueue()) -> ok.
+policy_changed(Queue) ->
+    IsEnabled = is_enabled(Queue),
+    rabbit_amqqueue:run_backing_queue(amqqueue:get_pid(Queue), ?MODULE, fun(_, State) -> switch(IsEnabled, State) end).
+
+-spec invoke(module(), fun(), state()) -> state().
+invoke(?MODULE, Fun, State) -> Fun(?MODULE, State);
+invoke(Module, Fun, State) -> wrap(?INNER:invoke(Module, Fun, inner(State)), State).
 
 switch(true, #dedup{} = State) ->
     State;
@@ -174,11 +172,13 @@ ack(Tags, Inner) ->
     ?INNER:ack(Tags, Inner).
 
 -spec requeue([tag()], state()) -> {[rabbit_types:msg_id()], state()}.
-requeue(Tags, #dedup{inner = Inner, unacked = Unacked} = State) ->
-    {Ids, Next} = ?INNER:requeue(Tags, Inner),
-    {Ids, State#dedup{inner = Next, unacked = maps:without(Tags, Unacked)}};
-requeue(Tags, Inner) ->
-    ?INNER:requeue(Tags, Inner).
+requeue(Tags, State) -> requeued(Tags, reply(?INNER:requeue(Tags, inner(State)), State)).
+
+-spec requeue([tag()], boolean(), state()) -> {[rabbit_types:msg_id()], state()}.
+requeue(Tags, Failed, State) -> requeued(Tags, reply(?INNER:requeue(Tags, Failed, inner(State)), State)).
+
+requeued(Tags, {Ids, #dedup{unacked = Unacked} = State}) -> {Ids, State#dedup{unacked = maps:without(Tags, Unacked)}};
+requeued(_Tags, Reply) -> Reply.
 
 %% A purge spares unacknowledged messages, so their keys stay.
 -spec purge(state()) -> {non_neg_integer(), state()}.
@@ -244,6 +244,9 @@ drain_confirmed(State) -> reply(?INNER:drain_confirmed(inner(State)), State).
 -spec ackfold(visitor(Acc), Acc, state(), [tag()]) -> {Acc, state()}.
 ackfold(Visit, Acc, State, Tags) -> reply(?INNER:ackfold(Visit, Acc, inner(State), Tags), State).
 
+-spec ackfold(visitor(Acc), Acc, state(), [tag()], boolean()) -> {Acc, state()}.
+ackfold(Visit, Acc, State, Tags, Failed) -> reply(?INNER:ackfold(Visit, Acc, inner(State), Tags, Failed), State).
+
 -spec fold(fun(), Acc, state()) -> {Acc, state()}.
 fold(Visit, Acc, State) -> reply(?INNER:fold(Visit, Acc, inner(State)), State).
 
@@ -277,8 +280,8 @@ handle_pre_hibernate(State) -> wrap(?INNER:handle_pre_hibernate(inner(State)), S
 -spec resume(state()) -> state().
 resume(State) -> wrap(?INNER:resume(inner(State)), State).
 
--spec invoke(module(), term(), state()) -> state().
-invoke(Module, Fun, State) -> wrap(?INNER:invoke(Module, Fun, inner(State)), State).
+-spec set_queue_version(pos_integer(), state()) -> state().
+set_queue_version(Version, State) -> wrap(?INNER:set_queue_version(Version, inner(State)), State).
 
 -spec set_queue_mode(atom(), state()) -> state().
 set_queue_mode(Mode, State) -> wrap(?INNER:set_queue_mode(Mode, inner(State)), State).

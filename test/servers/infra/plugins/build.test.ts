@@ -31,9 +31,11 @@ test("concurrent builds leave one folder with every module, and it is not built 
 
 test("a broker of another series is refused, and nothing is left", async () => {
   const [rabbitmqHome, cacheDir] = [scratchDir(), scratchDir()];
-  mkdirSync(join(rabbitmqHome, "plugins", "rabbit-4.3.0", "ebin"), { recursive: true });
+  mkdirSync(join(rabbitmqHome, "plugins", "rabbit-4.4.0", "ebin"), { recursive: true });
   const erlangBin = (await installTools()).bin;
-  await expect(installPlugin(bundled, { rabbitmqHome, erlangBin, cacheDir })).rejects.toThrow("RabbitMQ 4.2 only");
+  await expect(installPlugin(bundled, { rabbitmqHome, erlangBin, cacheDir })).rejects.toThrow(
+    "RabbitMQ 4.2 and 4.3 only",
+  );
   expect(readdirSync(cacheDir)).toEqual([]);
 });
 

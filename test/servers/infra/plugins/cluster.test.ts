@@ -2,19 +2,13 @@ import { readFileSync } from "node:fs";
 import { afterAll, beforeAll, describe, expect, test } from "vitest";
 import { privateBroker, runningPid, signal, start, startAll, stop, uniqueName } from "../../../support/servers.ts";
 import { type Client, connect, DEDUP } from "./client.ts";
-import { hasCommunity, range, SKIPPED, tally } from "./conformance.ts";
-import { cached, rabbitmqctl } from "./node.ts";
+import { hasCommunity, onEachSeries, range, type Series, SKIPPED, tally } from "./conformance.ts";
+import { cached, CUT_OFF, HEAL, IMPATIENT_KHEPRI, rabbitmqctl } from "./node.ts";
 
 /** One node owns the keys of an exchange. With this many, each node owns some. */
 const EXCHANGES = range(20).map((index) => `filter-${index}`);
 const QUEUES = range(3).map((node) => `queue-on-${node}`);
 const ALL = EXCHANGES.length;
-
-const IMPATIENT_KHEPRI = "erpc:multicall([node() | nodes()], application, set_env, [khepri, default_timeout, 1000]).";
-/** For the third node. With the wrong cookie it cannot connect again. */
-const PEERS = "['rabbit1@localhost', 'rabbit2@localhost']";
-const CUT_OFF = `[erlang:set_cookie(N, wrong) || N <- ${PEERS}], [erlang:disconnect_node(N) || N <- ${PEERS}]`;
-const HEAL = `[{erlang:set_cookie(N, erlang:get_cookie()), pong = net_adm:ping(N)} || N <- ${PEERS}]`;
 
 function cluster(options: Parameters<typeof privateBroker>[0]) {
   let broker: Awaited<ReturnType<typeof privateBroker>>;
@@ -75,8 +69,11 @@ async function expectFilteringSoon(clients: Client[]) {
   expect(Math.min(...routed)).toBe(ALL);
 }
 
-describe.each(["khepri", "mnesia"] as const)("three nodes with the bundled plugin on %s", (store) => {
-  const { through, throughAll, node, nodes, whole } = cluster({ store });
+onEachSeries("three nodes with the bundled plugin on khepri", (series) => bundledCluster("khepri", series));
+describe("three nodes with the bundled plugin on mnesia", () => bundledCluster("mnesia", "4.2"));
+
+function bundledCluster(store: "khepri" | "mnesia", series: Series) {
+  const { through, throughAll, node, nodes, whole } = cluster({ store, series });
   const on = (only: typeof store) => test.runIf(store === only);
 
   async function expectQueuedKeysHeld({ send }: Client) {
@@ -192,7 +189,7 @@ describe.each(["khepri", "mnesia"] as const)("three nodes with the bundled plugi
     await expectFilteringSoon(await throughAll());
     await expectQueuedKeysHeld(first);
   });
-});
+}
 
 describe("three nodes with the community plugin on mnesia", () => {
   if (!hasCommunity) return void test.skip(SKIPPED);

@@ -1,5 +1,5 @@
 import { beforeAll, describe, test } from "vitest";
-import { sharedBroker } from "../../../support/servers.ts";
+import { type BrokerOptions, sharedBroker } from "../../../support/servers.ts";
 import { type Broker, sandbox } from "./client.ts";
 
 interface Suite {
@@ -13,18 +13,29 @@ interface Suite {
 export const hasCommunity = Boolean(process.env.ONCEMQ_COMMUNITY_PLUGIN);
 export const SKIPPED = "is skipped: ONCEMQ_COMMUNITY_PLUGIN names no folder";
 
+export type Series = NonNullable<BrokerOptions["series"]>;
+
+/** Defines the tests for RabbitMQ 4.2, and for 4.3 if its folder is given. */
+export function onEachSeries(title: string, define: (series: Series) => void) {
+  describe.each(["4.2", "4.3"] as const)(`${title}, on RabbitMQ %s`, (series) => {
+    if (series === "4.2" || process.env.ONCEMQ_RABBITMQ_43) define(series);
+    else test.skip("is skipped: ONCEMQ_RABBITMQ_43 names no folder");
+  });
+}
+
 /** Runs the same tests on the bundled plugin, and on the community one if its folder is given. */
 export function conformance(define: (suite: Suite) => void) {
-  describe.each(["bundled", "community"] as const)("the %s plugin", (plugin) => {
-    if (plugin === "community" && !hasCommunity) return test.skip(SKIPPED);
+  const run = (plugin: "bundled" | "community", series?: Series) => {
     let broker: Broker;
-    beforeAll(async () => void (broker = await sharedBroker(plugin)));
+    beforeAll(async () => void (broker = await sharedBroker(plugin, series)));
     define({
       open: () => sandbox(broker),
       either: (outcomes) => outcomes[plugin],
       bundledOnly: test.runIf(plugin === "bundled"),
     });
-  });
+  };
+  onEachSeries("the bundled plugin", (series) => run("bundled", series));
+  describe("the community plugin", () => (hasCommunity ? run("community") : test.skip(SKIPPED)));
 }
 
 export const range = (length: number) => Array.from({ length }, (_, index) => index);

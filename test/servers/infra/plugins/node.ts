@@ -3,8 +3,18 @@ import { join } from "node:path";
 import { execa } from "execa";
 import type { Server } from "../../../../infra/supervisor/server.ts";
 
-export async function rabbitmqctl({ command, dir, env }: Server, ...args: string[]) {
-  const program = join(command[0], "..", "rabbitmqctl");
+export const IMPATIENT_KHEPRI =
+  "erpc:multicall([node() | nodes()], application, set_env, [khepri, default_timeout, 1000]).";
+/** For the third node. With the wrong cookie it cannot connect again. */
+const PEERS = "['rabbit1@localhost', 'rabbit2@localhost']";
+export const CUT_OFF = `[erlang:set_cookie(N, wrong) || N <- ${PEERS}], [erlang:disconnect_node(N) || N <- ${PEERS}]`;
+export const HEAL = `[{erlang:set_cookie(N, erlang:get_cookie()), pong = net_adm:ping(N)} || N <- ${PEERS}]`;
+
+export const rabbitmqctl = (server: Server, ...args: string[]) => tool("rabbitmqctl", server, ...args);
+
+/** Runs one of the programs in RabbitMQ's sbin/. */
+export async function tool(name: string, { command, dir, env }: Server, ...args: string[]) {
+  const program = join(command[0], "..", name);
   const options = { cwd: dir, env: { HOME: dir, LANG: "C.UTF-8", ...env }, extendEnv: false };
   return (await execa(program, args, options)).stdout;
 }

@@ -3,6 +3,7 @@ import fc from "fast-check";
 import { expect, test } from "vitest";
 import { sharedBroker } from "../../../support/servers.ts";
 import { DEDUP, sandbox } from "./client.ts";
+import { onEachSeries, type Series } from "./conformance.ts";
 
 const KEYS = ["a", "b", "c", "d"];
 
@@ -60,8 +61,12 @@ class Model {
   }
 }
 
-test("a dedup queue holds a key exactly as long as it holds the message", async () => {
-  const { queue, send, channel, count } = await sandbox(await sharedBroker());
+onEachSeries("a dedup queue", (series) => {
+  test("holds a key exactly as long as it holds the message", () => followsModel(series));
+});
+
+async function followsModel(series: Series) {
+  const { queue, send, channel, count } = await sandbox(await sharedBroker("bundled", series));
   const dead = await queue({ "x-max-length": 1 });
   const seen = new Set<string>();
 
@@ -118,4 +123,4 @@ test("a dedup queue holds a key exactly as long as it holds the message", async 
 
   await fc.assert(property, { seed: 20261225, numRuns: 100 });
   expect([...seen].sort()).toEqual(["ack", "nack", "reject", "requeue"]);
-});
+}

@@ -6,16 +6,16 @@ import { api } from "../../../../infra/clients/management.ts";
 import { choosePlugin } from "../../../../infra/plugins/choose.ts";
 import { privateBroker, start, startAll, stop } from "../../../support/servers.ts";
 import { connect, DEDUP, newVhost } from "./client.ts";
-import { hasCommunity, ODD_KEYS, range, SKIPPED, tally } from "./conformance.ts";
+import { hasCommunity, ODD_KEYS, onEachSeries, range, SKIPPED, tally } from "./conformance.ts";
 import { cached, rabbitmqctl } from "./node.ts";
 
 /** Past the size at which RabbitMQ moves a body to the store that all queues share. */
 const LARGE = "x".repeat(10_000);
 
-describe("one node with the bundled plugin", () => {
+onEachSeries("one node with the bundled plugin", (series) => {
   let broker: Awaited<ReturnType<typeof privateBroker>>;
   beforeAll(async () => {
-    broker = await privateBroker();
+    broker = await privateBroker({ series });
   });
   afterAll(() => broker?.remove());
 

@@ -1,0 +1,47 @@
+%% Publishes to a gate's target as a channel would, and reports each confirm or refusal to the gate server.
+%%
+%% It is a process of its own because RabbitMQ's quorum queue client blocks while the queue has no leader. When it
+%% exits, the server nacks whatever it had not answered.
+-module(oncemq_dedup_gate_writer).
+
+-export([start_link/1, write/2]).
+
+-spec start_link(rabbit_amqqueue:name()) -> pid().
+start_link(Target) ->
+    Server = self(),
+    spawn_link(fun() ->
+        maybe
+            {ok, Queue} ?= rabbit_amqqueue:lookup(Target),
+            true ?= amqqueue:is_quorum(Queue),
+            loop(Server, Queue, rabbit_queue_type:init())
+        end
+    end).
+
+%% The server gets {written, Writer, Outcome, Ids} in answer.
+-spec write(pid(), [{Id :: integer(), mc:state()}]) -> ok.
+write(Writer, Messages) ->
+    Writer ! {write, Messages},
+    ok.
+
+loop(Server, Queue, Client) ->
+    receive
+        {write, Messages} ->
+            Deliver = fun({Id, Message}, Before) ->
+                report(Server, rabbit_queue_type:deliver([Queue], Message, #{correlation => Id}, Before))
+            end,
+            loop(Server, Queue, lists:foldl(Deliver, Client, Messages));
+        {'$gen_cast', {queue_event, Name, Event}} ->
+            loop(Server, Queue, report(Server, rabbit_queue_type:handle_event(Name, Event, Client)));
+        _Other ->
+            loop(Server, Queue, Client)
+    end.
+
+%% `block` and `unblock` are not passed on: each publisher is blocked by its own count of unanswered messages.
+report(Server, {ok, Client, Actions}) ->
+    [
+        Server ! {written, self(), Outcome, Ids}
+     || Action <- Actions, {Outcome, Ids} <- [oncemq_dedup_series:outcome(Action)]
+    ],
+    Client;
+report(_Server, EndOfQueueOrError) ->
+    exit({shutdown, EndOfQueueOrError}).
