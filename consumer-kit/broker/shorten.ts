@@ -59,7 +59,7 @@ export function shortenHeaders(
       keptBytes += shorter.bytes.length;
     } else {
       kept.delete(entry);
-      delete headers[name];
+      Reflect.deleteProperty(headers, name);
     }
   }
   const aliases = needsAliases ? [headerEntry(HEADERS.fingerprints, aliasesFor(headers))] : [];

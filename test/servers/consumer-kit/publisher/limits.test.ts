@@ -59,7 +59,7 @@ test("publishes that timed out count against maxPendingBytes while the connectio
   await kit.publish(q.name, "go", {});
   wire.toServer = () => "drop";
   const results: string[] = [];
-  for (const _ of ids(20))
+  for (let i = 0; i < 20; i++)
     results.push(await outcome(kit.publish(q.name, "go", Buffer.alloc(2 ** 20), { timeoutMs: 20 })));
   expect(tally(results)).toEqual({ timeout: 4, "buffer-full": 16 });
   wire.cut();
@@ -84,7 +84,7 @@ test("close ends by its deadline when the broker stops answering", async () => {
   const q = await stack.line({ dedupe: true });
   const wire = await relay(q.env.AMQP_URLS!);
   const kit = await q.kit({ amqp: wire.url });
-  for (const _ of ids(2)) await kit.publish(q.name, "go", {}, { messageId: "a" });
+  for (let i = 0; i < 2; i++) await kit.publish(q.name, "go", {}, { messageId: "a" });
   wire.toClient = () => "drop";
   const stuck = ids(2).map(() => outcome(kit.publish(q.name, "go", {}, { messageId: "b" })));
   // A channel's close alone would wait 5 s.

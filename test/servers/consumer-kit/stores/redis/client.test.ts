@@ -124,7 +124,7 @@ test("30 consumers cause no listener warning, also while Redis is silent and the
   redis.heal();
   redis.cut();
   await kit.settled(30);
-  for (const _ of ids(12)) {
+  for (let i = 0; i < 12; i++) {
     amqp.cut();
     await expect.poll(() => kit.ready, { interval: 5 }).toBe(false);
     await expect.poll(() => kit.ready).toBe(true);
