@@ -91,6 +91,10 @@ export function outgoing(
     throw new RangeError(`The body has ${content.length} bytes, past maxMessageBytes (${maxMessageBytes})`);
   }
   const message: Keyed = { exchange, routingKey, content, options, messageId, key, newKey, propertyBytes: 0 };
+  const { contentType, contentEncoding, correlationId, replyTo, type, appId, priority, timestamp } = given;
+  const anyProperty =
+    contentType ?? contentEncoding ?? correlationId ?? replyTo ?? type ?? appId ?? priority ?? timestamp;
+  if (anyProperty === undefined && !given.headers) return message;
   try {
     const bytes = checkProperties(options);
     // Without headers of the caller's, the properties fit the smallest frame.
