@@ -20,13 +20,15 @@ export interface Subscription {
 
 export class AmqpSubscription implements Subscription {
   readonly #channel: Channel;
+  readonly #queue: string;
   /** In the order of delivery, which is that of the tags. */
   readonly #unfinished = new Set<Message>();
   #finished: Message[] = [];
   #tag: string | undefined;
   live = true;
 
-  private constructor(channel: Channel) {
+  private constructor(channel: Channel, queue: string) {
+    this.#queue = queue;
     this.#channel = channel;
   }
 
@@ -37,7 +39,7 @@ export class AmqpSubscription implements Subscription {
     events: SubscriptionEvents,
   ): Promise<Subscription> {
     const channel = await channels.createChannel();
-    const subscription = new AmqpSubscription(channel);
+    const subscription = new AmqpSubscription(channel, queue);
     let cause = new Error("its channel closed");
     const end = (): void => {
       if (!subscription.live) return;
@@ -74,7 +76,11 @@ export class AmqpSubscription implements Subscription {
     if (!this.live) return;
     this.#flush();
     this.live = false;
-    await endsWithin(timeoutMs, closeChannel(this.#channel));
+    // Acks travel to a classic queue on another node through a relay process, and the channel's end can overtake them.
+    // A passive declare takes the same way, so its answer shows that they have arrived.
+    const deadline = performance.now() + timeoutMs;
+    await endsWithin(Math.min(timeoutMs / 2, 1000), (async () => this.#channel.checkQueue(this.#queue))());
+    await endsWithin(Math.max(0, deadline - performance.now()), closeChannel(this.#channel));
   }
 
   /** One `multiple` ack covers all that finished ahead of the oldest running delivery. The rest do not wait for it. */

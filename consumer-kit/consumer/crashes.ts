@@ -10,7 +10,8 @@ import { redisStartCounter } from "../stores/redis/starts.ts";
 const DEATHS_TO_SUSPECT = 2;
 /** A suspect that was the only one running at this many deaths is parked. */
 const DEATHS_TO_PARK = 5;
-const COUNT_TIMEOUT_MS = 3000;
+/** How long a message waits for a store or the broker on behalf of crash detection. */
+const WAIT_MS = 3000;
 
 /** Ends when every suspect that has started in this process has ended, whichever consumer it belongs to. */
 let suspects: Promise<unknown> = Promise.resolve();
@@ -37,11 +38,20 @@ export class CrashDetector {
     this.#counter = counter;
   }
 
-  /** Runs `work`, or rejects with an error that parks the message if `work` has killed too many processes. */
-  watch<T>(id: string, work: () => T | Promise<T>): Promise<T> {
+  /**
+   * Runs `work`, or calls `park` in its place if `work` has killed too many processes. The records are kept until the
+   * message is parked, because the next suspect may kill this process too.
+   */
+  watch<T>(id: string, work: () => T | Promise<T>, park: (error: Error) => Promise<void>): Promise<T | undefined> {
+    const alone = async (deaths: number): Promise<T | undefined> => {
+      if (deaths < DEATHS_TO_PARK) return work();
+      const cause = `The process died ${deaths} times in a row while it handled this message`;
+      await endsWithin(WAIT_MS, park(new UnusableError("handler-error", cause)));
+      return undefined;
+    };
     return this.#counted(id, (deaths) => {
       if (deaths < DEATHS_TO_SUSPECT) return work();
-      const result = suspects.then(() => this.#counted(`${id}:alone`, (deaths) => runOrPark(deaths, work)));
+      const result = suspects.then(() => this.#counted(`${id}:alone`, alone));
       suspects = result.catch(() => undefined);
       return result;
     });
@@ -66,18 +76,13 @@ export class CrashDetector {
     const forget = async (): Promise<void> => {
       if (!this.#open.delete(forget)) return;
       const forgotten = starts.then(async () => (await counter).forget(id));
-      await endsWithin(COUNT_TIMEOUT_MS, forgotten);
+      await endsWithin(WAIT_MS, forgotten);
     };
     this.#open.add(forget);
     try {
-      return await work((await endsWithin(COUNT_TIMEOUT_MS, starts)) ? (await starts) - 1 : 0);
+      return await work((await endsWithin(WAIT_MS, starts)) ? (await starts) - 1 : 0);
     } finally {
       await forget();
     }
   }
-}
-
-function runOrPark<T>(deaths: number, work: () => T | Promise<T>): T | Promise<T> {
-  if (deaths < DEATHS_TO_PARK) return work();
-  throw new UnusableError("handler-error", `The process died ${deaths} times in a row while it handled this message`);
 }

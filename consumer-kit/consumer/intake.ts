@@ -50,7 +50,7 @@ export class Intake {
     if (redelivered || plan.orderBy || plan.guard.rowOf) this.#earlier = admitted;
   }
 
-  /** Resolves with false if the delivery was replaced by a copy. */
+  /** Resolves with false if the delivery was replaced by a copy, or parked. */
   async #decodeRedelivered(task: Task): Promise<boolean> {
     const { plan, settlement, crashes } = this.#parts;
     const { delivery } = task;
@@ -63,7 +63,8 @@ export class Intake {
     }
     if (returns > 0 && returns < RETURNS_TO_WATCH && !isRenewed(delivery)) return this.#decode(task);
     task.crashId = crashIdOf(delivery);
-    return crashes.watch(`${task.crashId}:decode`, () => this.#decode(task));
+    const park = (error: Error): Promise<void> => settlement.fail(task, error);
+    return (await crashes.watch(`${task.crashId}:decode`, () => this.#decode(task), park)) ?? false;
   }
 
   #decode(task: Task): true | Promise<true> {
@@ -83,7 +84,7 @@ export class Intake {
   }
 
   #refuse(task: Task, thrown: unknown): void {
-    this.#parts.settlement.fail(task, toError(thrown));
+    void this.#parts.settlement.fail(task, toError(thrown));
   }
 }
 

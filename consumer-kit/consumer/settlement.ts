@@ -56,7 +56,7 @@ export class Settlement {
   }
 
   /** Charges an attempt. The message is retried after its next delay, or parked if it has none or cannot succeed. */
-  fail(task: Task, error: Error, reason = reasonOf(error)): void {
+  async fail(task: Task, error: Error, reason = reasonOf(error)): Promise<void> {
     const { plan, dispatcher, router } = this.#parts;
     const inPlace = plan.orderBy !== undefined;
     // With `orderBy`, a message whose order key could not be read has no place to keep.
@@ -68,7 +68,7 @@ export class Settlement {
       task.used = true;
       return dispatcher.delay(task, delay.delayMs);
     }
-    void this.#whileCopying(async () => {
+    await this.#whileCopying(async () => {
       const outcome = await router.move(task, reason, error, delay);
       if (outcome) this.acknowledge(task, outcome);
       else dispatcher.delay(task, 0); // The delivery is back in its queue, or the consumer is closing: it does not run.

@@ -93,9 +93,8 @@ export class Worker {
   #start(tasks: Task[]): Promise<void> {
     const [first] = tasks;
     if (first?.crashId === undefined) return this.#pass(tasks);
-    return this.#crashes
-      .watch(first.crashId, () => this.#passIfWanted(tasks))
-      .catch((error) => this.settlement.fail(first, toError(error)));
+    const park = (error: Error): Promise<void> => this.settlement.fail(first, error);
+    return this.#crashes.watch(first.crashId, () => this.#passIfWanted(tasks), park);
   }
 
   /** For tasks that had to wait after their dispatch, during which the consumer or its channel may have closed. */
@@ -135,7 +134,7 @@ export class Worker {
       const half = Math.ceil(failed.length / 2);
       for (const part of [failed.slice(0, half), failed.slice(half)]) await this.#passIfWanted(part);
     } else {
-      for (const task of failed) settlement.fail(task, error);
+      for (const task of failed) void settlement.fail(task, error);
     }
   }
 
@@ -151,7 +150,7 @@ export class Worker {
         if (verdict.status === "too-early" && this.#awaitsEarlierVersion(task)) {
           return this.#dispatcher.delay(task, backoffMs(task.holds++, 5, 200));
         }
-        return this.settlement.fail(task, new Error(verdict.detail), verdict.status);
+        return void this.settlement.fail(task, new Error(verdict.detail), verdict.status);
     }
   }
 
