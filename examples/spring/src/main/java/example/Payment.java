@@ -1,0 +1,3 @@
+package example;
+
+record Payment(String paymentId, int amount) {}
