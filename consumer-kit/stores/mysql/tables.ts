@@ -9,3 +9,29 @@ export const INBOX_TABLE_SQL = `CREATE TABLE IF NOT EXISTS oncemq_inbox (
   expires_at DATETIME NOT NULL DEFAULT (UTC_TIMESTAMP() + INTERVAL 7 DAY),
   KEY by_expiry (expires_at)
 ) ENGINE=InnoDB`;
+
+/** Creates the outbox table. docs/outbox.md describes the columns. Times are UTC. */
+export const OUTBOX_TABLE_SQL = `CREATE TABLE IF NOT EXISTS oncemq_outbox (
+  id BIGINT NOT NULL AUTO_INCREMENT PRIMARY KEY,
+  message_id VARCHAR(255) NOT NULL,
+  exchange VARCHAR(255) NOT NULL,
+  routing_key VARCHAR(255) NOT NULL,
+  order_key VARBINARY(255) NULL,
+  options MEDIUMTEXT NOT NULL,
+  body LONGBLOB NOT NULL,
+  due_at DATETIME(6) NOT NULL DEFAULT (UTC_TIMESTAMP(6)),
+  next_try_at DATETIME(6) NOT NULL DEFAULT (UTC_TIMESTAMP(6)),
+  tries INT NOT NULL DEFAULT 0,
+  claim BIGINT NULL,
+  held BOOLEAN NOT NULL DEFAULT FALSE,
+  failed BOOLEAN NOT NULL DEFAULT FALSE,
+  last_error TEXT NULL,
+  KEY by_next_try (next_try_at, id),
+  KEY by_order_key (order_key, id),
+  KEY by_due (failed, due_at)
+) ENGINE=InnoDB DEFAULT CHARSET=utf8mb4 COLLATE=utf8mb4_bin`;
+
+/** Rows that exist only to be locked: one for each hash of an order key, and one on which the relays take turns. */
+export const OUTBOX_LOCKS_TABLE_SQL = `CREATE TABLE IF NOT EXISTS oncemq_outbox_locks (
+  slot INT NOT NULL PRIMARY KEY
+) ENGINE=InnoDB`;
