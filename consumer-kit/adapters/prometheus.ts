@@ -1,12 +1,12 @@
 import type { EventEmitter } from "node:events";
 import type { KitEvents } from "../core/events.ts";
-import { peer, type Registry } from "../core/peers.ts";
+import { loadPromClient, type Registry } from "../core/peers.ts";
 
 const HANDLER_BUCKETS = [0.001, 0.005, 0.025, 0.1, 0.25, 1, 2.5, 10, 60];
 
 /** Turns a kit's events into Prometheus metrics. Alert rules depend on these names. */
 export async function registerMetrics(kit: EventEmitter<KitEvents>, given?: Registry): Promise<void> {
-  const { Counter, Gauge, Histogram, register } = await peer("prom-client", import("prom-client"));
+  const { Counter, Gauge, Histogram, register } = await loadPromClient();
   const registry = given ?? register;
   // Several kits in one process add to the same series.
   const metric = <M>(kind: new (config: never) => M, name: string, help: string, labelNames: string[], more = {}): M =>

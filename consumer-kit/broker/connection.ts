@@ -1,5 +1,6 @@
 import { unescape } from "node:querystring";
 import type { Writable } from "node:stream";
+import "../core/bundle-require.ts";
 import amqplib, { type ChannelModel, type Options } from "amqplib";
 import type { Tls } from "../core/environment.ts";
 import { describe } from "../core/errors.ts";

@@ -4,17 +4,48 @@
 /** @ts-ignore */
 import type { Redis } from "ioredis";
 /** @ts-ignore */
-import type { Pool, PoolConnection } from "mysql2/promise";
+import type { createPool, Pool, PoolConnection } from "mysql2/promise";
 /** @ts-ignore */
-import type { Registry } from "prom-client";
+import type { Counter, Gauge, Histogram, Registry } from "prom-client";
 
 export type { Pool, PoolConnection, Redis, Registry };
 
-/** Awaits the import of an optional package, and says how to get it when it is missing. */
-export async function peer<T>(name: string, loading: Promise<T>): Promise<T> {
+// The loaders of the optional packages repeat one shape, because bundlers read it:
+// - An awaited `import("literal")` directly inside `try` is bundled if the package is installed, and is no build error
+//   if it is not. Passing the promise to a shared function loses that.
+// - These packages are CommonJS, and a bundle that is split into chunks has only their `default` export.
+
+export async function loadIoredis(): Promise<{ Redis: typeof Redis }> {
   try {
-    return await loading;
+    return (await import("ioredis")).default;
   } catch (cause) {
-    throw new Error(`oncemq could not load ${name}, which this feature needs. Run: npm install ${name}`, { cause });
+    throw missingPeer("ioredis", cause);
   }
+}
+
+export async function loadMysql2(): Promise<{ createPool: typeof createPool }> {
+  try {
+    return (await import("mysql2/promise")).default;
+  } catch (cause) {
+    throw missingPeer("mysql2", cause);
+  }
+}
+
+interface PromClient {
+  Counter: typeof Counter;
+  Gauge: typeof Gauge;
+  Histogram: typeof Histogram;
+  register: Registry;
+}
+
+export async function loadPromClient(): Promise<PromClient> {
+  try {
+    return (await import("prom-client")).default;
+  } catch (cause) {
+    throw missingPeer("prom-client", cause);
+  }
+}
+
+function missingPeer(name: string, cause: unknown): Error {
+  return new Error(`oncemq could not load ${name}, which this feature needs. Run: npm install ${name}`, { cause });
 }

@@ -1,7 +1,7 @@
 import type { Database } from "../core/database.ts";
 import { type Environment, flag, type Tls } from "../core/environment.ts";
 import type { Reporter } from "../core/events.ts";
-import { peer, type Pool, type Redis } from "../core/peers.ts";
+import { loadMysql2, type Pool, type Redis } from "../core/peers.ts";
 import { endsWithin } from "../core/timing.ts";
 import { serverUrl } from "../core/urls.ts";
 import { RedisClient } from "./redis/client.ts";
@@ -56,7 +56,7 @@ export class Clients {
     const secure = flag(this.#env, "MYSQL_TLS");
     if (secure && url.searchParams.has("ssl"))
       throw new Error("Set MYSQL_TLS or the ssl parameter of MYSQL_URL, not both");
-    const { createPool } = await peer("mysql2", import("mysql2/promise"));
+    const { createPool } = await loadMysql2();
     const pool = createPool({
       uri: text,
       ...(!url.searchParams.has("connectionLimit") && { connectionLimit: POOL_SIZE }),

@@ -5,7 +5,7 @@ import { connect as connectTls } from "node:tls";
 import { type Environment, flag, list, type Tls } from "../../core/environment.ts";
 import { describe, toError } from "../../core/errors.ts";
 import type { Reporter } from "../../core/events.ts";
-import { peer, type Redis } from "../../core/peers.ts";
+import { loadIoredis, type Redis } from "../../core/peers.ts";
 import { endsWithin } from "../../core/timing.ts";
 import { hostOf, serverUrl } from "../../core/urls.ts";
 
@@ -47,7 +47,7 @@ export class RedisClient {
 
   async #open(url: string | undefined): Promise<Redis> {
     const address = redisAddress(url, this.#env, this.#tls);
-    const { Redis } = await peer("ioredis", import("ioredis"));
+    const { Redis } = await loadIoredis();
     const client = new Redis({
       ...address,
       connectTimeout: REDIS_SILENCE_MS,
