@@ -5,7 +5,7 @@ import type { Assurance, Guard } from "../core/guard.ts";
 import { type KeyOf, keyPart } from "../core/keys.ts";
 import { requireInteger } from "../core/limits.ts";
 import { entry, type Manifest, type RetryRoutes } from "../core/manifest.ts";
-import { type Decoder, messageReader, type Unchecked } from "../core/message.ts";
+import { type Decoder, type KeySchemas, messageReader, type Unchecked } from "../core/message.ts";
 import { consumerName } from "../core/records.ts";
 import type { Interceptor } from "../core/interceptor.ts";
 
@@ -30,6 +30,8 @@ export interface ConsumeOptions<Body = Unchecked, Context = object, Promised ext
   decode?: Decoder;
   /** A Standard Schema, such as one of Zod's. A body that fails it is parked. */
   schema?: StandardSchemaV1<unknown, Body>;
+  /** @internal Set by `typed()`, in place of `schema`. A message with any other routing key is parked. */
+  keySchemas?: KeySchemas;
   /** How many deliveries the broker may hand over unacknowledged. Default: 100, or more if `concurrency` needs it. */
   prefetch?: number;
   /** How many handlers may run at once. Default: as many as `prefetch`, or 2 for batches. */
@@ -131,7 +133,7 @@ export function plan(
     queue,
     name: keyPart(name, "consumer's name"),
     guard,
-    read: withTimeout(messageReader(options.decode ?? "json", options.schema), timeoutMs),
+    read: withTimeout(messageReader(options.decode ?? "json", options.schema, options.keySchemas), timeoutMs),
     key: options.key,
     detectConflicts: options.detectConflicts ?? false,
     batches,

@@ -31,10 +31,14 @@ const DECODERS = {
   bytes: (content: Buffer): unknown => content,
 };
 
+/** A schema for each routing key that a consumer handles. */
+export type KeySchemas = ReadonlyMap<string, StandardSchemaV1>;
+
 /** Returns a function that turns a delivery into a message. It is synchronous unless the schema or decoder is not. */
 export function messageReader(
   decoder: Decoder,
-  schema: StandardSchemaV1 | undefined,
+  oneSchema: StandardSchemaV1 | undefined,
+  keySchemas?: KeySchemas,
 ): (delivery: Delivery) => Message | Promise<Message> {
   const decode = typeof decoder === "function" ? decoder : DECODERS[decoder];
   if (!decode) throw new TypeError(`decode must be "json", "text", "bytes" or a function, but is ${describe(decoder)}`);
@@ -42,31 +46,48 @@ export function messageReader(
   const undecodable = (cause: unknown): never => {
     throw new UnusableError("undecodable", `The body cannot be decoded: ${describe(cause)}`, cause);
   };
-  const validate = (body: unknown): unknown => (schema ? then(schema["~standard"].validate(body), validBody) : body);
 
   return (delivery) => {
+    const schema = keySchemas ? schemaOf(delivery, keySchemas) : oneSchema;
     let body: unknown;
     try {
       body = decode(delivery.content, delivery.properties);
     } catch (error) {
       undecodable(error);
     }
-    const valid = body instanceof Promise ? body.then(validate, undecodable) : validate(body);
+    const valid =
+      body instanceof Promise ? body.then((value) => validate(schema, value), undecodable) : validate(schema, body);
     return then(valid, (value) => toMessage(delivery, value));
   };
+}
+
+function schemaOf(delivery: Delivery, schemas: KeySchemas): StandardSchemaV1 {
+  const { routingKey } = originOf(delivery);
+  const schema = schemas.get(routingKey);
+  if (schema) return schema;
+  const known = [...schemas.keys()].map((key) => JSON.stringify(key)).join(", ");
+  throw new UnusableError("invalid", `The routing key ${JSON.stringify(routingKey)} has no handler. Handled: ${known}`);
 }
 
 function then<T, U>(value: T | Promise<T>, next: (value: T) => U): U | Promise<U> {
   return value instanceof Promise ? value.then(next) : next(value);
 }
 
+function validate(schema: StandardSchemaV1 | undefined, body: unknown): unknown {
+  return schema ? then(schema["~standard"].validate(body), validBody) : body;
+}
+
 function validBody(result: StandardSchemaV1.Result<unknown>): unknown {
   if (!result.issues) return result.value;
-  const issues = result.issues.map(({ path = [], message }) => {
+  throw new UnusableError("invalid", `The body fails its schema: ${describeIssues(result.issues)}`);
+}
+
+export function describeIssues(issues: readonly StandardSchemaV1.Issue[]): string {
+  const described = issues.map(({ path = [], message }) => {
     const names = path.map((part) => String(typeof part === "object" ? part.key : part));
     return `${["body", ...names].join(".")}: ${message}`;
   });
-  throw new UnusableError("invalid", `The body fails its schema: ${issues.join("; ")}`);
+  return described.join("; ");
 }
 
 function toMessage(delivery: Delivery, body: unknown): Message {
