@@ -2,8 +2,8 @@
 export const PLUGINS = {
   bundled: {
     application: "oncemq_dedup",
-    /** The only RabbitMQ series that it runs on. */
-    series: "4.2",
+    /** The RabbitMQ series that it was tested on, and the only ones that it runs on. */
+    series: ["4.2", "4.3"],
     /** The values of `x-message-deduplication` that mean off. */
     offValues: [false, "false", 0, "0"] as unknown[],
     /** A RabbitMQ policy neither switches a queue's deduplication off nor leaves keys behind. */

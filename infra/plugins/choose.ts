@@ -77,11 +77,14 @@ export function choosePlugin(request: Request): PluginChoice {
 
 function chooseBundled({ store = "khepri", community }: Request, version: string): BundledChoice {
   const { application, series } = PLUGINS.bundled;
-  if (compareVersions(version, series) !== 0) {
+  if (!series.some((tested) => compareVersions(version, tested) === 0)) {
     throw new Error(
       `The bundled plugin cannot run on RabbitMQ ${version}: it is built on internals that change between series, ` +
-        `and is tested on ${series} only. Use RabbitMQ ${series}.`,
+        `and is tested on ${series.join(" and ")} only. Use one of those.`,
     );
+  }
+  if (store === "mnesia" && compareVersions(version, "4.3") >= 0) {
+    throw new Error(`RabbitMQ ${version} has no Mnesia store. Set store: khepri, or use RabbitMQ 4.2.`);
   }
   if (community && Object.keys(community).length > 0) {
     throw new Error(

@@ -20,8 +20,13 @@ describe("the bundled plugin", () => {
     });
   });
 
-  test.for(["4.1.8", "4.3.0", "4.20.1"])("refuses RabbitMQ %s", (brokerVersion) => {
-    expect(() => choose({ plugin: "bundled", brokerVersion })).toThrow(/tested on 4\.2 only/);
+  test("runs on RabbitMQ 4.3, which has Khepri only", () => {
+    expect(choose({ plugin: "bundled", brokerVersion: "4.3.5" })).toStrictEqual(choose({ plugin: "bundled" }));
+    expect(() => choose({ plugin: "bundled", brokerVersion: "4.3.5", store: "mnesia" })).toThrow("no Mnesia store");
+  });
+
+  test.for(["4.1.8", "4.4.0", "4.20.1"])("refuses RabbitMQ %s", (brokerVersion) => {
+    expect(() => choose({ plugin: "bundled", brokerVersion })).toThrow(/tested on 4\.2 and 4\.3 only/);
   });
 
   test("refuses community settings, which it would ignore", () => {
