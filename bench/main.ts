@@ -6,7 +6,13 @@ import { progress } from "../operations/support/terminal.ts";
 import setup from "../test/support/global-setup.ts";
 import { bytesPerKey, consumerMegabytes } from "./footprint.ts";
 import { latency } from "./latency.ts";
-import { clusterExchangeVsFanout, dedupExchangeVsFanout, dedupQueueVsPlain, queuedKeys } from "./plugin.ts";
+import {
+  clusterExchangeVsFanout,
+  dedupExchangeVsFanout,
+  dedupQueueVsPlain,
+  queuedKeys,
+  replicatedDedupVsQuorum,
+} from "./plugin.ts";
 import type { Comparison } from "./rounds.ts";
 import { upTimes } from "./stack.ts";
 import { consuming, publishing } from "./throughput.ts";
@@ -17,8 +23,11 @@ async function plugin(duplicates: boolean): Promise<Record<string, Comparison>> 
     dedupQueueVsPlain: await dedupQueueVsPlain(broker, { duplicates }),
     dedupExchangeVsFanout: await dedupExchangeVsFanout(broker, { duplicates }),
   }));
-  const cluster = await withCluster((broker) => clusterExchangeVsFanout(broker, { duplicates }));
-  return { ...oneNode, clusterExchangeVsFanout: cluster };
+  const cluster = await withCluster(async (broker) => ({
+    clusterExchangeVsFanout: await clusterExchangeVsFanout(broker, { duplicates }),
+    replicatedDedupVsQuorum: await replicatedDedupVsQuorum(broker, { duplicates }),
+  }));
+  return { ...oneNode, ...cluster };
 }
 
 const SUITES = {

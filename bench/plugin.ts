@@ -3,7 +3,7 @@ import { randomUUID } from "node:crypto";
 import amqp, { type ConfirmChannel } from "amqplib";
 import { api, Management } from "../infra/clients/management.ts";
 import { DEDUPLICATION } from "../topology/broker-objects.ts";
-import { type Comparison, comparison, type Contender, interleave } from "./rounds.ts";
+import { type Comparison, comparison, type Contender, interleave, percentile } from "./rounds.ts";
 import { type Sample, sample } from "./sample.ts";
 
 export interface Broker {
@@ -24,10 +24,15 @@ export interface Load {
 interface Target {
   exchange: string;
   queue: string;
+  /** What the exchange is bound to, if not the queue. */
+  gate?: string;
   deduplicates: boolean;
 }
 
 const UNCONFIRMED = 500;
+/** Fewer than a round has, so that the cost of eviction is counted, as it is in a cache that has run for a while. */
+const MAX_KEYS = 20_000;
+const WINDOW_MS = 600_000;
 const BODY = Buffer.from(JSON.stringify({ padding: "x".repeat(242) }));
 
 export function dedupQueueVsPlain(broker: Broker, load: Load = {}): Promise<Comparison> {
@@ -43,6 +48,54 @@ export function dedupExchangeVsFanout(broker: Broker, load: Load = {}): Promise<
 /** Publishes through three nodes at once, into a queue on the first. */
 export function clusterExchangeVsFanout(broker: Broker, load: Load = {}): Promise<Comparison> {
   return compareExchanges(broker, 3, load);
+}
+
+type Latency = Record<"gatedMs" | "plainMs" | "addedMs", number>;
+
+/**
+ * Publishes through three nodes at once, into a quorum queue with and without a gate. `latency` is the median time
+ * to the confirm of a lone message. `bytesPerKey` is for each node, under that load and for lone messages.
+ */
+export function replicatedDedupVsQuorum(
+  broker: Broker,
+  load: Load = {},
+): Promise<Comparison & { latency: Latency; bytesPerKey: Record<"underLoad" | "lone", number> }> {
+  return inVhost(broker, 3, async (channels, management, vhost) => {
+    const rates = await compare(fresh(channels, gatedQueue, load), fresh(channels, quorumQueue, load));
+    const gated = await bound(channels, gatedQueue);
+    const bytesPerKey = async (): Promise<number> => {
+      const gate = await management.get<Record<"memory" | "gate_keys", number>>(
+        api`queues/${vhost}/${gated.gate as string}`,
+      );
+      return gate.memory / gate.gate_keys;
+    };
+    const latency = await confirmLatency(channels, gated, await bound(channels, quorumQueue));
+    const lone = await bytesPerKey();
+    await timePublishing(channels, gated, {});
+    return { ...rates, latency, bytesPerKey: { underLoad: await bytesPerKey(), lone } };
+  });
+}
+
+async function confirmLatency(channels: Channels, gated: Target, plain: Target): Promise<Latency> {
+  const lone =
+    ({ exchange }: Target) =>
+    async (): Promise<number[]> => {
+      const delays: number[] = [];
+      for (const channel of Array.from({ length: 50 }, () => channels).flat()) {
+        const started = performance.now();
+        channel.publish(exchange, "", BODY, { persistent: true, headers: { "x-deduplication-header": randomUUID() } });
+        await channel.waitForConfirms();
+        delays.push(performance.now() - started);
+      }
+      return delays;
+    };
+  const rounds = await interleave({ gated: lone(gated), plain: lone(plain) });
+  const median = (name: "gated" | "plain"): number =>
+    percentile(
+      rounds.flatMap((round) => round[name]),
+      50,
+    );
+  return { gatedMs: median("gated"), plainMs: median("plain"), addedMs: median("gated") - median("plain") };
 }
 
 /**
@@ -78,8 +131,7 @@ export function queuedKeys(
 }
 
 function compareExchanges(broker: Broker, nodes: number, load: Load): Promise<Comparison> {
-  // Smaller than a round, so that the cost of eviction is counted, as it is in a cache that has run for a while.
-  const cache = { "x-cache-size": 20_000, "x-cache-ttl": 600_000 };
+  const cache = { "x-cache-size": MAX_KEYS, "x-cache-ttl": WINDOW_MS };
   return inVhost(broker, nodes, (channels) =>
     compare(
       fresh(channels, (channel) => exchange(channel, DEDUPLICATION, cache), load),
@@ -105,16 +157,44 @@ async function exchange(channel: ConfirmChannel, type: string, args: object): Pr
   return { exchange: name, queue: name, deduplicates: type === DEDUPLICATION };
 }
 
+async function quorumQueue(channel: ConfirmChannel): Promise<Target> {
+  const name = randomUUID();
+  await channel.assertQueue(name, {
+    arguments: { "x-queue-type": "quorum", "x-queue-leader-locator": "client-local" },
+  });
+  await channel.assertExchange(name, "fanout");
+  return { exchange: name, queue: name, deduplicates: false };
+}
+
+async function gatedQueue(channel: ConfirmChannel): Promise<Target> {
+  const target = await quorumQueue(channel);
+  const gate = `${target.queue}.gate`;
+  const limits = { "x-gate-window-ms": WINDOW_MS, "x-gate-max-keys": MAX_KEYS };
+  await channel.assertQueue(gate, {
+    arguments: { "x-queue-type": "oncemq-gate", "x-gate-target": target.queue, ...limits },
+  });
+  return { ...target, gate, deduplicates: true };
+}
+
 type Channels = [ConfirmChannel, ...ConfirmChannel[]];
 
+type Declare = (channel: ConfirmChannel) => Promise<Target>;
+
+async function bound(channels: Channels, declare: Declare): Promise<Target> {
+  const target = await declare(channels[0]);
+  // Binding again returns only when that node knows the binding too.
+  if (target.exchange)
+    for (const channel of channels) await channel.bindQueue(target.gate ?? target.queue, target.exchange, "");
+  return target;
+}
+
 /** A contender that has a new target in each round. */
-function fresh(channels: Channels, declare: (channel: ConfirmChannel) => Promise<Target>, load: Load): Contender {
+function fresh(channels: Channels, declare: Declare, load: Load): Contender {
   return async () => {
-    const target = await declare(channels[0]);
-    // Binding again returns only when that node knows the binding too.
-    if (target.exchange) for (const channel of channels) await channel.bindQueue(target.queue, target.exchange, "");
+    const target = await bound(channels, declare);
     const result = await timePublishing(channels, target, load);
     if (target.exchange) await channels[0].deleteExchange(target.exchange);
+    if (target.gate) await channels[0].deleteQueue(target.gate);
     await channels[0].deleteQueue(target.queue);
     return result;
   };
@@ -154,7 +234,7 @@ async function compare(dedup: Contender, plain: Contender): Promise<Comparison> 
 async function inVhost<T>(
   { amqpUrls, managementUrl }: Broker,
   nodes: number,
-  measure: (channels: Channels, management: Management) => Promise<T>,
+  measure: (channels: Channels, management: Management, vhost: string) => Promise<T>,
 ): Promise<T> {
   if (amqpUrls.length < nodes) throw new Error(`This measurement needs ${nodes} nodes, and got ${amqpUrls.length}.`);
   const management = new Management(managementUrl);
@@ -168,7 +248,7 @@ async function inVhost<T>(
       );
     }
     const channels = await Promise.all(connections.map((connection) => connection.createConfirmChannel()));
-    return await measure(channels as Channels, management);
+    return await measure(channels as Channels, management, vhost);
   } finally {
     await Promise.allSettled(connections.map((connection) => connection.close()));
     await management.delete(api`vhosts/${vhost}`);
