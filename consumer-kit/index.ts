@@ -18,6 +18,7 @@ export type { Consumer } from "./consumer/consumer.ts";
 export type { BatchOptions, ConsumeOptions } from "./consumer/options.ts";
 export type { KitEvents, OutcomeEvent, PublishResult } from "./core/events.ts";
 export type { Guard, GuardHost, Job } from "./core/guard.ts";
+export type { Middleware } from "./core/interceptor.ts";
 export type { Manifest } from "./core/manifest.ts";
 export type { Message } from "./core/message.ts";
 export type { PublishOptions } from "./publisher/outgoing.ts";

@@ -1,24 +1,24 @@
 import { EventEmitter } from "node:events";
-import { unescape } from "node:querystring";
-import { borrowConnection, openConnection, parseNode } from "./broker/connection.ts";
-import { amqpTransport, type Transport } from "./broker/transport.ts";
+import type { Transport } from "./broker/transport.ts";
 import type { HandlerContext } from "./consumer/handler-call.ts";
 import { type Consumer, QueueConsumer } from "./consumer/consumer.ts";
 import { CloseDeadline, type CloseOptions } from "./consumer/deadline.ts";
 import { type BatchOptions, type ConsumeOptions, plan } from "./consumer/options.ts";
 import type { AnyHandler } from "./consumer/handler-runner.ts";
 import type { Database, Transaction, WithTransaction } from "./core/database.ts";
-import { list } from "./core/environment.ts";
 import { type KitEvents, type PublishResult, Reporter } from "./core/events.ts";
 import type { Assurance } from "./core/guard.ts";
+import type { Interceptor } from "./core/interceptor.ts";
 import type { Manifest } from "./core/manifest.ts";
 import type { Message, Unchecked } from "./core/message.ts";
 import { endsWithin } from "./core/timing.ts";
 import { registerMetrics } from "./adapters/prometheus.ts";
+import { interceptPublish, loadInterceptors } from "./interceptors.ts";
 import type { PublishOptions } from "./publisher/outgoing.ts";
 import { Publisher, publisherLimits } from "./publisher/publisher.ts";
 import { type ConnectOptions, readManifest, readTls } from "./settings.ts";
 import { Clients } from "./stores/clients.ts";
+import { amqpBroker, type Broker } from "./transports.ts";
 
 /** `Tx` is the type of a transaction on the kit's database. */
 export interface Kit<Tx = Transaction> extends EventEmitter<KitEvents> {
@@ -55,47 +55,38 @@ export interface Kit<Tx = Transaction> extends EventEmitter<KitEvents> {
 /** Connects to RabbitMQ, by default as the variables of `oncemq env` say. Redis and MySQL follow when a guard asks. */
 export function connect<Tx>(options: ConnectOptions & { database: Database<Tx> }): Promise<Kit<Tx>>;
 export function connect(options?: ConnectOptions): Promise<Kit>;
-export function connect(options: ConnectOptions = {}): Promise<Kit> {
-  return ConnectedKit.open(options);
+export async function connect(options: ConnectOptions = {}): Promise<Kit> {
+  return ConnectedKit.open(options, amqpBroker(options));
 }
 
-class ConnectedKit extends EventEmitter<KitEvents> implements Kit {
+export class ConnectedKit extends EventEmitter<KitEvents> implements Kit {
   readonly #reporter = new Reporter(this);
   readonly #consumers = new Set<QueueConsumer>();
   readonly #manifest: Manifest;
   readonly #clients: Clients;
-  readonly #vhost: string | undefined;
-  readonly #openTransport: (purpose: string) => Promise<Transport>;
+  readonly #broker: Broker;
+  readonly #interceptors: Interceptor[];
   #publishing!: Transport;
   #publisher!: Publisher;
   /** A connection of its own, since the broker stops reading from one that publishes during an alarm. */
   #consuming: Promise<Transport> | undefined;
   #closing: Promise<void> | undefined;
 
-  private constructor(options: ConnectOptions) {
+  private constructor(options: ConnectOptions, broker: Broker, interceptors: Interceptor[]) {
     super();
     const env = options.env ?? process.env;
     const tls = readTls(options, env);
     this.#manifest = readManifest(options, env);
     this.#clients = new Clients(options, env, tls, this.#reporter);
-
-    const amqp = options.amqp ?? env.AMQP_URLS ?? "";
-    if (typeof amqp === "object" && !Array.isArray(amqp)) {
-      this.#openTransport = () => Promise.resolve(amqpTransport(borrowConnection(amqp)));
-      return;
-    }
-    const nodes = (Array.isArray(amqp) ? amqp : list(amqp)).map(parseNode);
-    const [vhost, other] = new Set(nodes.map((node) => unescape(node.vhost ?? "")));
-    if (vhost === undefined) throw new Error("AMQP_URLS is not set. Load the output of `oncemq env`, or pass `amqp`");
-    if (other !== undefined) throw new Error(`AMQP_URLS must name one vhost, but names "${vhost}" and "${other}"`);
-    this.#vhost = vhost;
-    this.#openTransport = (purpose) => openConnection(nodes, tls, purpose, this.#reporter).then(amqpTransport);
+    this.#broker = broker;
+    this.#interceptors = interceptors;
   }
 
-  static async open(options: ConnectOptions): Promise<Kit> {
-    const kit = new ConnectedKit(options);
+  static async open(options: ConnectOptions, broker: Broker): Promise<ConnectedKit> {
+    const kit = new ConnectedKit(options, broker, await loadInterceptors(options));
     const limits = publisherLimits(options.publisher);
     if (options.metrics) await registerMetrics(kit, options.metrics === true ? undefined : options.metrics);
+    if (options.logger) (await import("./adapters/logger.ts")).logEvents(kit, options.logger);
     kit.#publishing = await kit.#openTransport("publisher");
     kit.#publisher = new Publisher(kit.#publishing, kit.#manifest, limits, kit.#reporter);
     return kit;
@@ -106,7 +97,10 @@ class ConnectedKit extends EventEmitter<KitEvents> implements Kit {
   }
 
   publish(exchange: string, routingKey: string, body: unknown, options: PublishOptions = {}): Promise<PublishResult> {
-    return this.#publisher.publish(exchange, routingKey, body, options);
+    if (this.#interceptors.length === 0) return this.#publisher.publish(exchange, routingKey, body, options);
+    return interceptPublish(this.#interceptors, { exchange, routingKey, body, outbox: false }, options, (changed) =>
+      this.#publisher.publish(exchange, routingKey, body, changed),
+    );
   }
 
   room(): Promise<void> {
@@ -126,7 +120,12 @@ class ConnectedKit extends EventEmitter<KitEvents> implements Kit {
   }
 
   async #start(queue: string, options: BatchOptions, handler: AnyHandler, batches: boolean): Promise<Consumer<never>> {
-    const checked = plan(queue, options, batches, { vhost: this.#vhost, manifest: this.#manifest, interceptors: [] });
+    const checked = plan(queue, options, batches, {
+      vhost: this.#broker.vhost,
+      manifest: this.#manifest,
+      interceptors: this.#interceptors,
+      skipDelays: this.#broker.skipsDelays ?? false,
+    });
     if (typeof handler !== "function") throw new TypeError(`The consumer of "${queue}" needs a handler`);
     this.#assertOpen();
     const consuming = await (this.#consuming ??= this.#openTransport("consumer").catch((error: unknown) => {
@@ -144,6 +143,10 @@ class ConnectedKit extends EventEmitter<KitEvents> implements Kit {
     this.#consumers.add(consumer);
     await consumer.start(handler);
     return consumer as Consumer as Consumer<never>;
+  }
+
+  #openTransport(purpose: string): Promise<Transport> {
+    return this.#broker.open(purpose, this.#reporter, this.#interceptors.find(({ write }) => write)?.write);
   }
 
   #assertOpen(): void {

@@ -1,7 +1,9 @@
 import type { ConnectionOptions } from "node:tls";
+import type { Logger } from "./adapters/logger.ts";
 import type { Channels } from "./broker/connection.ts";
 import type { Database } from "./core/database.ts";
 import type { Environment, Tls } from "./core/environment.ts";
+import type { Middleware } from "./core/interceptor.ts";
 import type { Manifest } from "./core/manifest.ts";
 import type { Pool, Redis, Registry } from "./core/peers.ts";
 import type { PublisherLimits } from "./publisher/publisher.ts";
@@ -26,6 +28,10 @@ export interface ConnectOptions {
   publisher?: Partial<PublisherLimits>;
   /** Registers Prometheus metrics with this prom-client registry, or with the default one. */
   metrics?: boolean | Registry;
+  /** Gets a line for each retry, parked message, outage and recovery. */
+  logger?: Logger;
+  /** Wraps handler runs and publishes. The first is the outermost. */
+  middleware?: Middleware[];
 }
 
 export function readTls({ ca, tls }: ConnectOptions, env: Environment): Tls {

@@ -1,6 +1,7 @@
 import type { ConfirmChannel, Message, Options } from "amqplib";
 import { toError } from "../core/errors.ts";
 import { BROKER_KEY_HEADER } from "../core/headers.ts";
+import type { Interceptor } from "../core/interceptor.ts";
 import { type Channels, closeChannel, foundClosed } from "./connection.ts";
 import { encodeCopy } from "./copies.ts";
 import { maxPropertyBytes, publishEncoded } from "./frames.ts";
@@ -49,12 +50,14 @@ const MAX_UNCONFIRMED_BYTES = 16 * 2 ** 20;
 export class ConfirmSender {
   readonly #channels: Channels;
   readonly #window: number;
+  readonly #publish: typeof publish;
   readonly #waiting = new Map<Outgoing, Send>();
   #open: Open | undefined;
   #opening = false;
   #closed = false;
 
-  constructor(channels: Channels, window: number) {
+  constructor(channels: Channels, window: number, aroundWrite?: Interceptor["write"]) {
+    this.#publish = aroundWrite ? (...args) => aroundWrite(() => publish(...args)) : publish;
     this.#channels = channels;
     this.#window = window;
   }
@@ -129,7 +132,7 @@ export class ConfirmSender {
   #write(open: Open, send: Send): void {
     const { length } = send.message.content;
     try {
-      publish(open.channel, send.message, (error) => {
+      this.#publish(open.channel, send.message, (error) => {
         open.unconfirmed.delete(send);
         open.unconfirmedBytes -= length;
         send.answer(error ? (open.ended ?? NACKED) : send.returned ? RETURNED : ACKED);

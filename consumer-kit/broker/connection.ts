@@ -66,6 +66,10 @@ export async function openConnection(
 
   let up = false;
   let started = false;
+  const recovered = (): void => {
+    up = true;
+    reporter.emit("reconnected", { connection: purpose });
+  };
   const down = (what: string) => (cause: unknown) => {
     up = false;
     if (started) reporter.problem(what, cause);
@@ -76,10 +80,11 @@ export async function openConnection(
     sockets.signal.dispatchEvent(new Event("abort"));
   });
   model.on("connect", ({ connection }) => {
+    if (started) recovered();
     up = started = true;
     gatherWrites((connection as unknown as { stream: Writable }).stream);
   });
-  model.on("unblocked", () => (up = true));
+  model.on("unblocked", recovered);
   model.on("blocked", down("RabbitMQ is blocking publishers"));
   model.on("disconnect", down(`The ${purpose}'s connection to RabbitMQ was lost`));
   model.on("connect-failed", down(`The ${purpose} cannot reconnect to RabbitMQ`));

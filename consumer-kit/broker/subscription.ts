@@ -80,7 +80,7 @@ export class AmqpSubscription implements Subscription {
     // A passive declare takes the same way, so its answer shows that they have arrived.
     const deadline = performance.now() + timeoutMs;
     await endsWithin(Math.min(timeoutMs / 2, 1000), (async () => this.#channel.checkQueue(this.#queue))());
-    await endsWithin(Math.max(0, deadline - performance.now()), closeChannel(this.#channel));
+    await closeChannel(this.#channel, Math.max(0, deadline - performance.now()));
   }
 
   /** One `multiple` ack covers all that finished ahead of the oldest running delivery. The rest do not wait for it. */

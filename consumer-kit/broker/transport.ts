@@ -1,3 +1,4 @@
+import type { Interceptor } from "../core/interceptor.ts";
 import { ConfirmSender } from "./confirm-sender.ts";
 import type { AmqpConnection } from "./connection.ts";
 import { Probe } from "./probe.ts";
@@ -18,14 +19,14 @@ export interface Transport {
   close(timeoutMs: number): Promise<void>;
 }
 
-export function amqpTransport(connection: AmqpConnection): Transport {
+export function amqpTransport(connection: AmqpConnection, aroundWrite?: Interceptor["write"]): Transport {
   const { channels } = connection;
   return {
     get up() {
       return connection.up;
     },
     subscribe: (queue, prefetch, events) => AmqpSubscription.open(channels, queue, prefetch, events),
-    sender: (window) => new ConfirmSender(channels, window),
+    sender: (window) => new ConfirmSender(channels, window, aroundWrite),
     probe: (queue) => new Probe(channels, queue),
     close: (timeoutMs) => connection.close(timeoutMs),
   };

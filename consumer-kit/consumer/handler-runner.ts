@@ -1,6 +1,6 @@
 import { LeaseLostError } from "../core/errors.ts";
 import type { Reporter } from "../core/events.ts";
-import type { Job } from "../core/guard.ts";
+import type { GuardRun, Job } from "../core/guard.ts";
 import { intercept } from "../core/interceptor.ts";
 import type { Message, Unchecked } from "../core/message.ts";
 import { HandlerCall } from "./handler-call.ts";
@@ -10,18 +10,20 @@ import { inTurn } from "./turns.ts";
 
 export type AnyHandler = (input: Unchecked, context: never) => unknown;
 
-/** Calls the user's handler, inside the interceptors, for the jobs that the guards let through. */
+/** Runs the guard, and the user's handler for the jobs that the guard lets through, each inside its interceptors. */
 export class HandlerRunner {
   readonly #plan: Plan;
+  readonly #guard: GuardRun<object>;
   readonly #handler: AnyHandler;
   readonly #reporter: Reporter;
   /** Set when `close()` has run out of time. No handler starts after that. */
   interruption: Error | undefined;
 
-  constructor(plan: Plan, handler: AnyHandler, reporter: Reporter) {
+  constructor(plan: Plan, guard: GuardRun<object>, handler: AnyHandler, reporter: Reporter) {
     this.#plan = plan;
+    this.#guard = guard;
     this.#reporter = reporter;
-    const wrappers = plan.interceptors.flatMap((each) => each.handle?.bind(each) ?? []);
+    const wrappers = plan.interceptors.flatMap((each) => each.handle ?? []);
     this.#handler =
       wrappers.length === 0
         ? handler
@@ -29,11 +31,21 @@ export class HandlerRunner {
             intercept(wrappers, { queue: plan.queue, messages: [input].flat() }, () => handler(input, context));
   }
 
+  pass(tasks: Task[]): Promise<void> {
+    const { queue, batches: batch, interceptors } = this.#plan;
+    if (interceptors.length === 0) return this.#guard(tasks, this.#run);
+    let next = async (): Promise<void> => this.#guard(tasks, this.#run);
+    for (const { pass } of interceptors) {
+      if (pass) next = pass.bind(undefined, { queue, batch, deliveries: tasks.map(({ delivery }) => delivery) }, next);
+    }
+    return next();
+  }
+
   /** The `next` of the innermost guard. */
-  readonly run = (jobs: Job[], context: object): Promise<void> => {
+  readonly #run = (jobs: Job[], context: object): Promise<void> => {
     const tasks = jobs as Task[];
     if (tasks.length === 0) return Promise.resolve();
-    if (tasks.some(({ used }) => used)) return this.#decodeAgain(tasks).then(() => this.run(jobs, context));
+    if (tasks.some(({ used }) => used)) return this.#decodeAgain(tasks).then(() => this.#run(jobs, context));
     return inTurn(() => this.#call(tasks, context));
   };
 

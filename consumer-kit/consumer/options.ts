@@ -74,6 +74,8 @@ export interface Plan {
   countsReturns: boolean;
   deliveryLimit: number;
   interceptors: Interceptor[];
+  /** For tests: a retry in place does not wait. */
+  skipDelays: boolean;
 }
 
 /** What a kit knows that its consumers' plans depend on. */
@@ -81,6 +83,8 @@ export interface PlanContext {
   vhost: string | undefined;
   manifest: Manifest;
   interceptors: Interceptor[];
+  /** For tests: a retry in place does not wait. */
+  skipDelays: boolean;
 }
 
 /** AMQP counts prefetch in 16 bits. */
@@ -93,7 +97,7 @@ export function plan(
   queue: string,
   options: BatchOptions,
   batches: boolean,
-  { vhost, manifest, interceptors }: PlanContext,
+  { vhost, manifest, interceptors, skipDelays }: PlanContext,
 ): Plan {
   const guard = (options as Partial<BatchOptions> | undefined)?.guard;
   if (typeof guard?.open !== "function") {
@@ -147,6 +151,7 @@ export function plan(
     countsReturns: info?.type !== "classic",
     deliveryLimit: (info?.deliveryLimit ?? 0) < 0 ? Infinity : (info?.deliveryLimit ?? DELIVERY_LIMIT),
     interceptors,
+    skipDelays,
   };
 }
 

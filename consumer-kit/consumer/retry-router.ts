@@ -74,8 +74,8 @@ export class RetryRouter {
     return false;
   }
 
-  close(timeoutMs: number): Promise<unknown> {
-    return endsWithin(timeoutMs, this.#sender.close());
+  close(timeoutMs: number): Promise<void> {
+    return this.#sender.close(timeoutMs);
   }
 }
 

@@ -38,7 +38,9 @@ export class Settlement {
   }
 
   forget(task: Task, outcome?: Outcome): void {
-    if (this.unsettled.delete(task)) task.onEnd?.(outcome);
+    if (!this.unsettled.delete(task)) return;
+    const { queue, interceptors } = this.#parts.plan;
+    for (const { settled } of interceptors) settled?.(queue, task.delivery, outcome);
   }
 
   /** Call it when the consumer has closed. */
@@ -56,17 +58,19 @@ export class Settlement {
   }
 
   /** Charges an attempt. The message is retried after its next delay, or parked if it has none or cannot succeed. */
-  async fail(task: Task, error: Error, reason = reasonOf(error)): Promise<void> {
+  async fail(task: Task, error: Error): Promise<void> {
+    const reason = reasonOf(error);
     const { plan, dispatcher, router } = this.#parts;
     const inPlace = plan.orderBy !== undefined;
     // With `orderBy`, a message whose order key could not be read has no place to keep.
-    const final = error instanceof PermanentError || reason === "conflict" || (inPlace && task.orderKey === undefined);
+    const final =
+      (error instanceof PermanentError && reason !== "too-early") || (inPlace && task.orderKey === undefined);
     const delay = final ? undefined : plan.retry.delays[task.attempt - 1];
     if (delay && inPlace) {
       this.#report(task, { status: "retried", reason, error, delayMs: delay.delayMs });
       task.retriesInPlace++;
       task.used = true;
-      return dispatcher.delay(task, delay.delayMs);
+      return dispatcher.delay(task, plan.skipDelays ? 0 : delay.delayMs);
     }
     await this.#whileCopying(async () => {
       const outcome = await router.move(task, reason, error, delay);

@@ -1,7 +1,6 @@
 import type { Message as Delivery } from "amqplib";
 import type { Subscription } from "../broker/subscription.ts";
 import { LeaseLostError } from "../core/errors.ts";
-import type { Outcome } from "../core/events.ts";
 import type { Job, Verdict } from "../core/guard.ts";
 import { failedAttempts } from "../core/headers.ts";
 import type { Message } from "../core/message.ts";
@@ -13,8 +12,6 @@ export class Task implements Job {
   /** The only subscription that can acknowledge the delivery. */
   readonly from: Subscription;
   readonly #onLeaseLost: (task: Task, layer: string) => void;
-  /** Tells the interceptors how the delivery ended. */
-  onEnd: ((outcome: Outcome | undefined) => void) | undefined;
   /** Set when an earlier delivery of this message may have killed a process. It names the message's start counters. */
   crashId: string | undefined;
   /** Returning the delivery to its queue would bring it close to the broker's delivery limit. */

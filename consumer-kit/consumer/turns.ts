@@ -1,5 +1,6 @@
 // Handlers that block would otherwise run back to back, and the timers that renew leases and send heartbeats would
 // not run between them. The state is shared by all consumers, as the event loop is.
+import { AsyncResource } from "node:async_hooks";
 
 /** No further handler starts in a turn of the event loop that has lasted this long. */
 const MAX_TURN_MS = 50;
@@ -17,7 +18,9 @@ const waiting: (() => void)[] = [];
 /** Calls `start` now, or in a later turn of the event loop. Calls keep their order. */
 export function inTurn<T>(start: () => Promise<T>): Promise<T> {
   if (waiting.length === 0 && mayStart()) return start();
-  return new Promise((resolve) => waiting.push(() => resolve(start())));
+  // The handler must keep the async context of its own message, such as the active span.
+  const scope = new AsyncResource("oncemq.turn");
+  return new Promise((resolve) => waiting.push(() => resolve(scope.runInAsyncScope(start))));
 }
 
 function mayStart(): boolean {

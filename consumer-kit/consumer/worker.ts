@@ -1,6 +1,6 @@
 import type { Message as Delivery } from "amqplib";
 import type { Subscription } from "../broker/subscription.ts";
-import { StoreError, toError } from "../core/errors.ts";
+import { StoreError, toError, UnusableError } from "../core/errors.ts";
 import type { Outcome, Reporter } from "../core/events.ts";
 import type { GuardHost, GuardRun, Verdict } from "../core/guard.ts";
 import { dropStaleRetryHeaders } from "../core/headers.ts";
@@ -51,19 +51,14 @@ export class Worker {
     this.#parts = parts;
     this.#dispatcher = dispatcher;
     this.settlement = new Settlement({ plan, dispatcher, router, reporter, idle });
-    this.#runner = new HandlerRunner(plan, handler, reporter);
+    this.#runner = new HandlerRunner(plan, run, handler, reporter);
     this.#crashes = new CrashDetector(host, run.starts);
     this.#intake = new Intake({ plan, dispatcher, settlement: this.settlement, crashes: this.#crashes });
   }
 
   receive(delivery: Delivery, from: Subscription): void {
-    const { queue, interceptors, retry } = this.#parts.plan;
-    dropStaleRetryHeaders(delivery, retry);
+    dropStaleRetryHeaders(delivery, this.#parts.plan.retry);
     const task = new Task(delivery, from, this.#leaseLost);
-    if (interceptors.length > 0) {
-      const ends = interceptors.map(({ receive }) => receive?.(queue, delivery));
-      task.onEnd = (outcome) => ends.forEach((end) => end?.(outcome));
-    }
     this.settlement.unsettled.add(task);
     this.#intake.receive(task);
   }
@@ -108,7 +103,7 @@ export class Worker {
     const { settlement } = this;
     let error: Error | undefined;
     try {
-      await this.#parts.run(tasks, this.#runner.run);
+      await this.#runner.pass(tasks);
     } catch (thrown) {
       error = toError(thrown);
     }
@@ -124,7 +119,7 @@ export class Worker {
 
     const lostLease = failed.find((task) => task.lostLease)?.lostLease;
     if (error instanceof StoreError) {
-      this.#parts.reporter.storeError(this.#parts.plan.queue, error);
+      this.#parts.reporter.storeError(this.#parts.plan.queue, error, failed[0]?.message.messageId);
       for (const task of failed) settlement.hold(task);
     } else if (lostLease && failed.every(({ leasesLost }) => leasesLost <= MAX_FREE_LEASE_LOSSES)) {
       for (const task of failed) settlement.hold(task, lostLease);
@@ -150,7 +145,7 @@ export class Worker {
         if (verdict.status === "too-early" && this.#awaitsEarlierVersion(task)) {
           return this.#dispatcher.delay(task, backoffMs(task.holds++, 5, 200));
         }
-        return void this.settlement.fail(task, new Error(verdict.detail), verdict.status);
+        return void this.settlement.fail(task, new UnusableError(verdict.status, verdict.detail));
     }
   }
 

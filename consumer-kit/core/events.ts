@@ -31,11 +31,13 @@ export interface KitEvents {
   published: [PublishResult & { exchange: string; routingKey: string }];
   publishFailed: [{ exchange: string; routingKey: string; error: PublishError }];
   leaseLost: [{ queue: string; key: string | undefined; layer: string }];
-  storeError: [{ queue: string; error: StoreError }];
+  storeError: [{ queue: string; messageId?: string; error: StoreError }];
   /** A consumer gained or lost its subscription. */
   subscription: [{ queue: string; active: boolean }];
   /** A consumer holds messages and has finished none for `stallMs`, or has recovered from that. */
   stall: [{ queue: string; stalled: boolean; held: number }];
+  /** The publisher's or the consumers' connection to RabbitMQ is back, or a broker alarm has ended. */
+  reconnected: [{ connection: string }];
   /** Trouble that the kit is working around: a lost connection, a broker alarm, a copy that cannot be parked. */
   problem: [Error];
 }
@@ -70,8 +72,8 @@ export class Reporter {
     else this.#warn(what, error.message);
   }
 
-  storeError(queue: string, error: StoreError): void {
-    if (this.wants("storeError")) this.emit("storeError", { queue, error });
+  storeError(queue: string, error: StoreError, messageId?: string): void {
+    if (this.wants("storeError")) this.emit("storeError", { queue, messageId, error });
     else this.#warn(error.store, error.message);
   }
 

@@ -27,10 +27,20 @@ export interface Middleware {
   publish?: Wrapper<PublishCall>;
 }
 
+/** One pass of a delivery, or of a batch, through the guards and the handler. */
+interface Pass {
+  queue: string;
+  deliveries: Delivery[];
+  batch: boolean;
+}
+
 /** The kit's own interceptors also see the deliveries that never reach a handler. */
 export interface Interceptor extends Middleware {
-  /** The returned function is called once: with the last outcome, or with none if the delivery went back to its queue. */
-  receive?: (queue: string, delivery: Delivery) => (outcome: Outcome | undefined) => void;
+  pass?: (pass: Pass, next: () => Promise<void>) => Promise<void>;
+  /** Called once for each delivery: with its last outcome, or with none if it went back to its queue. */
+  settled?: (queue: string, delivery: Delivery, outcome: Outcome | undefined) => void;
+  /** Wraps the call that hands a message to amqplib. */
+  write?: (publish: () => void) => void;
 }
 
 /** Runs `work` once, inside the wrappers. The first wrapper is the outermost. */
