@@ -39,6 +39,7 @@ export function inbox(options: InboxOptions = {}): Guard<SqlContext<unknown>, un
       const { store, timeoutMs, run } = await openSql(host, options, {
         layer: LAYER,
         table: name,
+        isInbox: true,
         columns: ["id", "payload_hash", "expires_at"],
         remedy:
           "The inbox table belongs in the handler's database: create it there with schemaSql() or INBOX_TABLE_SQL",
@@ -60,7 +61,17 @@ export function inbox(options: InboxOptions = {}): Guard<SqlContext<unknown>, un
         });
         for (const { job, id } of keys) if (recorded.has(id)) job.verdict = repeatOf(job, recorded.get(id), LAYER);
         const fresh = jobs.filter(({ verdict }) => !verdict);
-        if (fresh.length > 0) await handle(fresh);
+        if (fresh.length === 0) return;
+        const own = keys.filter(({ job }) => !job.verdict);
+        await handle(fresh, {
+          undo: () =>
+            dialect.inbox.remove(
+              session,
+              table,
+              own.map(({ id }) => id),
+            ),
+          redo: () => dialect.inbox.record(session, table, own, seconds),
+        });
       });
     },
   };

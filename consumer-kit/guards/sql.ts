@@ -4,9 +4,11 @@ import type { GuardHost, GuardRun, Job } from "../core/guard.ts";
 import { requireInteger } from "../core/limits.ts";
 import type { Pool } from "../core/peers.ts";
 import { openStore } from "../stores/open-store.ts";
+import type { GuardRecord } from "../stores/sql/handler-run.ts";
 import { requireColumns } from "../stores/sql/rows.ts";
 import type { Session } from "../stores/sql/session.ts";
-import { DEFAULT_TIMEOUT_MS, type SqlStore } from "../stores/sql/store.ts";
+import { sqlStartCounter } from "../stores/sql/starts.ts";
+import { DEFAULT_IDLE_TIMEOUT_MS, DEFAULT_TIMEOUT_MS, type SqlStore } from "../stores/sql/store.ts";
 import { Transactions } from "../stores/sql/transactions.ts";
 
 /** The options of every SQL guard. */
@@ -15,6 +17,16 @@ export interface SqlOptions {
   pool?: Pool;
   /** One of the kit's own statements that takes longer counts as an outage. Default: 60,000. */
   timeoutMs?: number;
+  /**
+   * The server rolls back a transaction whose consumer has been silent for this long, as when its host has vanished.
+   * The kit keeps a live handler's transaction open, unless the event loop is blocked. Default: 120,000.
+   */
+  idleTimeoutMs?: number;
+  /**
+   * On MySQL, runs the handler in an XA transaction, which it cannot end early. Without XA a handler that does end it
+   * is parked, but its writes up to then stay committed. Default: true.
+   */
+  xa?: boolean;
 }
 
 /** Gives a guard a database other than the kit's, and its handler that database's type of `tx`. */
@@ -31,7 +43,7 @@ export interface SqlContext<Tx = KitTransaction> {
 type GuardBody = (
   session: Session,
   jobs: Job[],
-  handle: (fresh: Job[], extras?: object) => Promise<void>,
+  handle: (fresh: Job[], record: GuardRecord, extras?: object) => Promise<void>,
 ) => Promise<void>;
 
 interface OpenedSql {
@@ -47,6 +59,7 @@ interface Needs {
   table: string;
   columns: string[];
   remedy: string;
+  isInbox?: boolean;
 }
 
 /** Opens a guard's database. Throws if the set-up is wrong. A server that is only down is waited for. */
@@ -56,25 +69,45 @@ export async function openSql(
   needs: Needs,
 ): Promise<OpenedSql> {
   const timeoutMs = requireInteger("timeoutMs", options.timeoutMs ?? DEFAULT_TIMEOUT_MS);
+  const idleTimeoutMs = requireInteger("idleTimeoutMs", options.idleTimeoutMs ?? DEFAULT_IDLE_TIMEOUT_MS, 2000);
+  const { xa = true } = options;
+  if (typeof xa !== "boolean") throw new TypeError(`xa must be true or false, but is ${JSON.stringify(xa)}`);
   if (options.database && options.pool) throw new TypeError("Give a guard `database` or `pool`, not both");
   const store = await openStore(options.database ?? options.pool ?? host.database ?? (await host.mysql()));
-  await checkSetup(host, store, timeoutMs, needs);
-  const transactions = new Transactions(store, timeoutMs, needs.layer);
+  const answered = await checkSetup(host, store, timeoutMs, needs);
+  const transactions = new Transactions(store, host, { layer: needs.layer, timeoutMs, idleTimeoutMs, xa });
+  const inbox = needs.isInbox ? needs.table : answered && (await findInbox(store, timeoutMs));
+  const starts = inbox ? sqlStartCounter(store, store.dialect.quote(inbox), host.consumer) : undefined;
   return {
     store,
     timeoutMs,
-    run: (body) => (jobs, next) =>
-      transactions.run(jobs, (session, lend) =>
-        // The one place where the context of a SQL guard is made.
-        body(session, jobs, (fresh, extras) => lend((tx) => next(fresh, { ...extras, tx }))),
-      ),
+    run(body) {
+      const run: GuardRun<SqlContext<unknown>> = (jobs, next) =>
+        transactions.run(jobs, (session, lend) =>
+          // The one place where the context of a SQL guard is made.
+          body(session, jobs, (fresh, record, extras) => lend(record, (tx) => next(fresh, { ...extras, tx }))),
+        );
+      return Object.assign(run, { starts });
+    },
   };
 }
 
-async function checkSetup(host: GuardHost, store: SqlStore, timeoutMs: number, needs: Needs): Promise<void> {
+/** A guard that needs no inbox still counts starts in one, if the database has it. */
+function findInbox(store: SqlStore, timeoutMs: number): Promise<string | undefined> {
+  return store
+    .transaction((sql) => requireColumns(sql, "oncemq_inbox", ["id", "expires_at"]), { timeoutMs })
+    .then(
+      () => "oncemq_inbox",
+      () => undefined,
+    );
+}
+
+/** Says whether the server answered. */
+async function checkSetup(host: GuardHost, store: SqlStore, timeoutMs: number, needs: Needs): Promise<boolean> {
   const { dialect } = store;
   try {
     await store.transaction((sql) => requireColumns(sql, needs.table, needs.columns), { timeoutMs });
+    return true;
   } catch (error) {
     const cause = error instanceof StoreError ? error.cause : error;
     const [kind, refusal] = [dialect.classify(cause), `Cannot use ${dialect.title}: ${describe(cause)}`];
@@ -84,5 +117,6 @@ async function checkSetup(host: GuardHost, store: SqlStore, timeoutMs: number, n
     if (/certificate|secure connection/i.test(describe(cause))) throw new Error(refusal, { cause });
     /* eslint-enable preserve-caught-error */
     host.storeError(dialect.name, cause);
+    return false;
   }
 }

@@ -62,7 +62,11 @@ export function uniqueColumn<Body>(
           const detail = `Column ${rows.keyColumn} cannot tell its key from ${JSON.stringify(row.id)}. Give it a binary collation`;
           return void (job.verdict = { status: "conflict", layer: LAYER, detail });
         }
-        if (row && row.state !== null) return void (job.verdict = { status: "duplicate", layer: LAYER });
+        if (row && row.state !== null) {
+          // Under READ UNCOMMITTED the mark may yet be rolled back. A locking read waits to see.
+          const committed = await rows.find(session, job.key, true);
+          return void (job.verdict = { status: committed?.state ? "duplicate" : "busy", layer: LAYER });
+        }
         if (!row) {
           // The null is explicit: with a column default, the row could pass for finished before its handler has run.
           const inserted = await rows.insert(session, job.key, null, options.values?.(job.message));
@@ -73,7 +77,8 @@ export function uniqueColumn<Body>(
         // Marked first, so that the row itself admits one finisher even if the named lock was lost.
         const marked = await rows.finish(session, job.key);
         if (marked !== 1) throw new Error(`Expected one unfinished row in ${rows.table}, found ${marked}`);
-        await handle(jobs, { state: row ? "half-finished" : "new" });
+        const record = { undo: () => rows.setState(session, job.key, null), redo: () => rows.finish(session, job.key) };
+        await handle(jobs, record, { state: row ? "half-finished" : "new" });
       });
     },
   };

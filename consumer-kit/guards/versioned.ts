@@ -5,6 +5,7 @@ import type { Message, Unchecked } from "../core/message.ts";
 import type { Guard, Job, Verdict } from "../core/guard.ts";
 import type { Pool } from "../core/peers.ts";
 import type { Sql } from "../stores/sql/dialect.ts";
+import type { GuardRecord } from "../stores/sql/handler-run.ts";
 import { requireName } from "../stores/sql/names.ts";
 import { RecordTable } from "../stores/sql/rows.ts";
 import { type OnDatabase, openSql, type SqlContext, type SqlOptions } from "./sql.ts";
@@ -47,7 +48,8 @@ export function versioned<Body>(options: VersionedOptions<Body>): Guard<SqlConte
   const versionColumn = requireName("versionColumn", options.versionColumn ?? "version");
   const skips = options.gaps === "skip";
 
-  async function advance(sql: Sql, rows: RecordTable, message: Message<Body>): Promise<Verdict | undefined> {
+  /** Moves the row to the message's version, or says why not. */
+  async function advance(sql: Sql, rows: RecordTable, message: Message<Body>): Promise<Verdict | GuardRecord> {
     const id = readKey(message, options.id, "row's id");
     const text = readKey(message, options.version, "version");
     if (!/^\d+$/.test(text)) throw new UnusableError("bad-key", `The version must be a whole number, but is "${text}"`);
@@ -64,7 +66,11 @@ export function versioned<Body>(options: VersionedOptions<Body>): Guard<SqlConte
       return { status: "conflict", layer: LAYER, detail };
     }
     const current = BigInt(row?.state ?? 0);
-    if (row && version <= current) return { status: "stale", layer: LAYER };
+    if (row && version <= current) {
+      // Under READ UNCOMMITTED that version may yet be rolled back. A locking read waits to see.
+      const committed = await rows.find(sql, id, true);
+      return { status: committed && version <= BigInt(committed.state ?? 0) ? "stale" : "busy", layer: LAYER };
+    }
     if (!row && !create) return early("came before its row exists");
     if (!skips && version > current + 1n) return early(`came while the row is at version ${current}`);
 
@@ -72,7 +78,8 @@ export function versioned<Body>(options: VersionedOptions<Body>): Guard<SqlConte
       ? rows.advance(sql, id, current, version)
       : rows.insert(sql, id, text, create?.(message)));
     // Another writer got in between the read and the write. The message is offered again, and judged by the new row.
-    return written ? undefined : { status: "busy", layer: LAYER };
+    if (!written) return { status: "busy", layer: LAYER };
+    return { undo: () => rows.setState(sql, id, current), redo: () => rows.setState(sql, id, version) };
   }
 
   return {
@@ -98,8 +105,9 @@ export function versioned<Body>(options: VersionedOptions<Body>): Guard<SqlConte
       const rows = new RecordTable(store.dialect, table, idColumn, versionColumn);
       return run(async (session, jobs, handle) => {
         const [job] = jobs as [Job<Body>];
-        job.verdict = await advance(session, rows, job.message);
-        if (!job.verdict) await handle(jobs);
+        const result = await advance(session, rows, job.message);
+        if ("status" in result) job.verdict = result;
+        else await handle(jobs, result);
       });
     },
   };

@@ -1,6 +1,6 @@
 import type { Dialect } from "../sql/dialect.ts";
 import { quoteWith } from "../sql/names.ts";
-import { control } from "./control.ts";
+import { MysqlControl } from "./control.ts";
 import { classify } from "./errors.ts";
 import { inbox } from "./inbox.ts";
 
@@ -23,7 +23,7 @@ export const mysql: Dialect = {
   asText: (expression) => `CAST(${expression} AS CHAR)`,
   now: "UTC_TIMESTAMP(3)",
   classify,
-  control,
+  control: (connection, refused) => new MysqlControl(connection, refused),
   inbox,
 
   async insertUnless(sql, insert, isRival) {

@@ -1,7 +1,9 @@
+import type { Socket } from "node:net";
 import type { Row, Send, Transaction } from "../../core/database.ts";
 import { StoreError } from "../../core/errors.ts";
 import type { Pool, PoolConnection } from "../../core/peers.ts";
-import type { Connection, Driver } from "../sql/dialect.ts";
+import { endsWithin } from "../../core/timing.ts";
+import type { Connection, Driver, SpareConnection } from "../sql/dialect.ts";
 import { snapshot } from "../sql/snapshot.ts";
 import { mysql } from "./dialect.ts";
 
@@ -13,29 +15,68 @@ const LINGER_MS = 5;
 /** Whatever the pool's own settings are. */
 const AS_OBJECTS = { rowsAsArray: false, nestTables: false, typeCast: true };
 
-type CallbackQuery = (statement: object | string, done: (error: Error | null, result: unknown) => void) => void;
+const RELEASE_TIMEOUT_MS = 5000;
+const SERVER_STATUS_IN_TRANS = 1;
+
+/** mysql2's callback connection, as far as the kit uses it. */
+interface CoreConnection {
+  readonly stream: Socket;
+  readonly serverStatus: number;
+  query(statement: object | string, done: (error: Error | null, result: unknown) => void): void;
+  on(event: "error", listener: () => void): unknown;
+}
+
+const identities = new WeakMap<CoreConnection, { condition?: string }>();
+
+/** The promise wrapper would capture a stack for each statement, which takes a tenth of a message's time. */
+function query<Result>(
+  core: CoreConnection,
+  statement: object | string,
+  pick: (result: unknown) => Result,
+): Promise<Result> {
+  return new Promise((resolve, reject) =>
+    core.query(statement, (error, result) => (error ? reject(error) : resolve(pick(result)))),
+  );
+}
+
+const read = (core: CoreConnection, sql: string): Promise<Row[]> =>
+  query(core, { sql, ...AS_OBJECTS }, (rows) => rows as Row[]);
+
+/** Fails the statements in flight, and does not wait for the server as mysql2's `destroy()` does. */
+function cut(core: CoreConnection): void {
+  core.on("error", () => undefined);
+  core.stream.destroy(new Error("The kit closed the connection"));
+}
 
 class MysqlConnection implements Connection<Transaction> {
   readonly ownedByOrm = false;
   readonly #borrowedAt = performance.now();
   readonly #connection: PoolConnection;
+  readonly #core: CoreConnection;
+  readonly identity: { condition?: string };
+  settings: Connection["settings"];
   inTransaction = false;
   discarded = false;
 
   constructor(connection: PoolConnection) {
     this.#connection = connection;
+    this.#core = connection.connection as unknown as CoreConnection;
+    this.identity = identities.get(this.#core) ?? {};
+    identities.set(this.#core, this.identity);
   }
+
+  readonly serverInTransaction = (): boolean => (this.#core.serverStatus & SERVER_STATUS_IN_TRANS) !== 0;
 
   get overdue(): boolean {
     return performance.now() - this.#borrowedAt > MAX_HOLD_MS;
   }
 
   write(sql: string): Promise<number> {
-    return this.#query(sql, (result) => (result as { affectedRows: number }).affectedRows);
+    return query(this.#core, sql, (result) => (result as { affectedRows: number }).affectedRows);
   }
 
   read(sql: string): Promise<Row[]> {
-    return this.#query({ sql, ...AS_OBJECTS }, (rows) => rows as Row[]);
+    return read(this.#core, sql);
   }
 
   dateLiteral(date: Date): string {
@@ -56,23 +97,20 @@ class MysqlConnection implements Connection<Transaction> {
   discard(): void {
     this.discarded = true;
     this.#connection.destroy();
+    cut(this.#core);
   }
 
+  /** Returns the connection to the pool as the kit found it. */
   async release(): Promise<void> {
-    try {
+    let restored = false;
+    const restore = async (): Promise<void> => {
       if (this.inTransaction) await this.write("ROLLBACK");
-      this.#connection.release();
-    } catch {
-      this.discard();
-    }
-  }
-
-  #query<Result>(statement: object | string, pick: (result: unknown) => Result): Promise<Result> {
-    // The promise wrapper would capture a stack for each statement, which takes a tenth of a message's time.
-    const core = this.#connection.connection as unknown as { query: CallbackQuery };
-    return new Promise((resolve, reject) =>
-      core.query(statement, (error, result) => (error ? reject(error) : resolve(pick(result)))),
-    );
+      if (this.settings) await this.write(this.settings.restore);
+      restored = true;
+    };
+    await endsWithin(RELEASE_TIMEOUT_MS, restore());
+    if (restored) this.#connection.release();
+    else this.discard();
   }
 }
 
@@ -82,6 +120,7 @@ export class MysqlDriver implements Driver<Transaction> {
   readonly size: number;
   readonly #pool: Pool;
   readonly #idle: MysqlConnection[] = [];
+  #connectionClass: unknown;
   #linger: NodeJS.Timeout | undefined;
 
   constructor(pool: Pool) {
@@ -100,6 +139,16 @@ export class MysqlDriver implements Driver<Transaction> {
     }
   }
 
+  openSpare(): SpareConnection {
+    const { connectionConfig } = (this.#pool.pool as unknown as { config: { connectionConfig: object } }).config;
+    // The class of a pool's connections extends the plain one, which takes the pool's parsed settings.
+    const Plain = Object.getPrototypeOf(this.#connectionClass) as new (options: object) => CoreConnection;
+    const core = new Plain({ config: Object.assign(Object.create(connectionConfig) as object, { connectTimeout: 0 }) });
+    core.on("error", () => undefined);
+    core.stream.unref();
+    return { read: (sql) => read(core, sql), close: () => cut(core) };
+  }
+
   within(tx: Transaction): Pick<Connection, "write" | "read"> {
     return {
       write: async (sql) => ((await tx.query(sql))[0] as { affectedRows: number }).affectedRows,
@@ -109,7 +158,9 @@ export class MysqlDriver implements Driver<Transaction> {
 
   async #borrow(): Promise<MysqlConnection> {
     try {
-      return new MysqlConnection(await this.#pool.getConnection());
+      const connection = await this.#pool.getConnection();
+      this.#connectionClass = connection.connection.constructor;
+      return new MysqlConnection(connection);
     } catch (error) {
       throw new StoreError("mysql", error);
     }

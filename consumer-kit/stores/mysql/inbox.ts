@@ -4,6 +4,10 @@ import { classify } from "./errors.ts";
 // Every id and hash here is hex of the kit's own making.
 const idList = (rows: { id?: unknown }[]): string => rows.map(({ id }) => `x'${id as string}'`).join(",");
 
+/** Without the hint, MySQL scans a small table, and waits for the rows of running handlers. */
+const deleteByIds = (table: string, rows: { id?: unknown }[]): string =>
+  `DELETE ${table} FROM ${table} FORCE INDEX (PRIMARY) WHERE id IN (${idList(rows)})`;
+
 export const inbox: InboxStatements = {
   async record(sql, table, keys, seconds) {
     // UTC_TIMESTAMP() drops the fraction, which the extra second makes up for.
@@ -20,7 +24,8 @@ export const inbox: InboxStatements = {
       const [only] = rest;
       if (only && rest.length === 1 && !only.payloadHash) return recorded.set(only.id, undefined);
       // A new transaction on each side of the read: it must see the latest commits, and not age the handler's snapshot.
-      await sql.restart("rollback");
+      // Under READ UNCOMMITTED it would also see rows that may yet be rolled back.
+      await sql.restart("rollback", { readCommitted: true, forHandler: false });
       const found = await sql.read(
         `SELECT LOWER(HEX(id)) AS id, LOWER(HEX(payload_hash)) AS hash FROM ${table} WHERE id IN (${idList(rest)})`,
       );
@@ -37,7 +42,7 @@ export const inbox: InboxStatements = {
     const rows = await sql.read(
       `SELECT HEX(id) AS id FROM ${table} WHERE ${expired} ORDER BY expires_at LIMIT ${limit}`,
     );
-    if (rows.length > 0) await sql.write(`DELETE FROM ${table} WHERE id IN (${idList(rows)}) AND ${expired}`);
+    if (rows.length > 0) await sql.write(`${deleteByIds(table, rows)} AND ${expired}`);
     return rows.length;
   },
 
@@ -47,7 +52,12 @@ export const inbox: InboxStatements = {
   },
 
   async remove(sql, table, ids) {
-    await sql.write(`DELETE FROM ${table} WHERE id IN (${idList(ids.map((id) => ({ id })))})`);
+    await sql.write(
+      deleteByIds(
+        table,
+        ids.map((id) => ({ id })),
+      ),
+    );
   },
 };
 

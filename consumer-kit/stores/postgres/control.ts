@@ -1,11 +1,9 @@
 import type { Connection, Sql, TransactionControl } from "../sql/dialect.ts";
-import { TransactionEndedError } from "../sql/errors.ts";
-import { EARLY_COMMIT, sqlStateOf } from "./errors.ts";
+import { CURSOR, classify, EARLY_COMMIT, sqlStateOf } from "./errors.ts";
 
-const CURSOR = "oncemq_transaction";
 /** A commit evaluates a holdable cursor. This one then fails, so the transaction commits only after the kit closes it. */
 const DECLARE = `DECLARE ${CURSOR} CURSOR WITH HOLD FOR SELECT ('${EARLY_COMMIT}' || random())::int`;
-const NO_SUCH_CURSOR = "34000";
+const NO_TRANSACTION = "25P01";
 const ABORTED = "25P02";
 
 /** Every setting is local to the transaction, so the pool's other users never see one. */
@@ -14,6 +12,8 @@ export function control(connection: Connection): TransactionControl {
   // An ORM must find a transaction to end.
   const chain = ownedByOrm ? " AND CHAIN" : "";
   let declared = false;
+  /** A condition that finds this transaction in `pg_stat_activity`. */
+  let identity: string | undefined;
 
   /** `pg` takes several statements in one round trip. Not every ORM does. */
   async function send(sql: Sql, ...statements: (string | false | undefined)[]): Promise<void> {
@@ -22,18 +22,24 @@ export function control(connection: Connection): TransactionControl {
   }
 
   return {
+    enforced: true,
+
     async begin(sql, { readCommitted, forHandler, lockWaitMs, idleTimeoutMs }) {
       const open = connection.inTransaction;
       connection.inTransaction = false;
       declared = forHandler === true;
-      await send(
-        sql,
+      const first = [
         !open && "BEGIN",
         readCommitted && "SET TRANSACTION ISOLATION LEVEL READ COMMITTED",
-        `SELECT set_config('lock_timeout', '${lockWaitMs}', true), ` +
-          `set_config('idle_in_transaction_session_timeout', '${idleTimeoutMs}', true)`,
         declared && DECLARE,
-      );
+      ];
+      const settings =
+        `SELECT set_config('lock_timeout', '${lockWaitMs}', true) AS locks, ` +
+        `set_config('idle_in_transaction_session_timeout', '${idleTimeoutMs}', true) AS idle, ` +
+        "CAST(pg_backend_pid() AS text) AS pid, CAST(extract(epoch FROM now()) AS text) AS began";
+      if (ownedByOrm) return send(sql, ...first, settings);
+      const [row] = await sql.read([...first, settings].filter(Boolean).join("; "));
+      identity = `pid = ${sql.literal(row?.pid)} AND extract(epoch FROM xact_start) = ${sql.literal(row?.began)}`;
     },
 
     async commit(sql) {
@@ -42,22 +48,33 @@ export function control(connection: Connection): TransactionControl {
         await send(sql, declared ? `CLOSE ${CURSOR}` : "SELECT 1", `COMMIT${chain}`);
         connection.inTransaction = ownedByOrm;
       } catch (cause) {
-        const state = sqlStateOf(cause);
-        if (state === NO_SUCH_CURSOR) throw new TransactionEndedError([], cause);
-        if (state !== ABORTED) throw cause;
+        if (sqlStateOf(cause) !== ABORTED) throw cause;
         throw new Error("The handler caught an error that had aborted its transaction. Use a savepoint", { cause });
       }
     },
 
     async rollback(sql) {
-      // Not `AND CHAIN`, which fails once the handler has ended the transaction.
-      await sql.write("ROLLBACK");
+      if (!ownedByOrm) return void (await sql.write("ROLLBACK"));
+      // What the handler still sends then joins a transaction that the ORM rolls back.
+      await sql.write("ROLLBACK AND CHAIN").catch((error: Error) => {
+        return sqlStateOf(error) === NO_TRANSACTION ? sql.write("BEGIN") : Promise.reject(error);
+      });
+      connection.inTransaction = true;
     },
+
+    async stop(spare) {
+      if (!identity) return undefined;
+      const [row] = await spare.read(`SELECT state, pg_terminate_backend(pid) FROM pg_stat_activity WHERE ${identity}`);
+      return row?.state === "active";
+    },
+
+    // The ORM's own rollback follows, and the cursor stops any commit before it.
+    disconnect: () => Promise.resolve(),
 
     isOpen: (sql) =>
       sql.write(`MOVE 0 IN ${CURSOR}`).then(
         () => true,
-        (error: unknown) => sqlStateOf(error) !== NO_SUCH_CURSOR,
+        (error: unknown) => classify(error) !== "ended",
       ),
   };
 }

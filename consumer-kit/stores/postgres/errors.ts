@@ -24,7 +24,8 @@ export const sqlStateOf = (error: unknown): string =>
     .map(({ code, originalCode }) => String(originalCode ?? code))
     .find((code) => /^(\d[0-9A-Z]|XX|P0)[0-9A-Z]{3}$/.test(code)) ?? "";
 
-/** The text that the cursor of `control.ts` fails on. */
+/** The cursor that guards a handler's transaction, and the text that it fails on at an early commit. */
+export const CURSOR = "oncemq_transaction";
 export const EARLY_COMMIT = "oncemq: a handler must not commit ";
 
 export function classify(error: unknown): ErrorKind | undefined {
@@ -32,6 +33,7 @@ export function classify(error: unknown): ErrorKind | undefined {
   const says = (test: (message: string) => boolean): boolean =>
     unwrap(error).some(({ message }) => test(String(message)));
   if (state === "22P02" && says((message) => message.includes(EARLY_COMMIT))) return "ended";
+  if (state === "34000" && says((message) => message.includes(CURSOR))) return "ended";
   // A protocol violation is how the server refuses a statement with the wrong number of parameters.
   if (state === "08P01") return undefined;
   if (state) return KINDS.get(state) ?? KINDS.get(state.slice(0, 2));

@@ -13,7 +13,7 @@ export interface Sql {
 
 /** A transaction that the kit began, and may end and begin again on the same connection. */
 export interface KitSql extends Sql {
-  restart(ending: "commit" | "rollback", options?: { readCommitted: boolean }): Promise<void>;
+  restart(ending: "commit" | "rollback", changes?: Partial<BeginOptions>): Promise<void>;
 }
 
 /** A connection that the kit holds for one transaction. */
@@ -28,8 +28,20 @@ export interface Connection<Tx = unknown> {
   dateLiteral?(date: Date): string;
   /** Makes the handler's `tx`. */
   lend(send: Send): Tx;
-  /** Gives up a connection whose state is unknown. One that the kit cannot close runs `cleanUp` when it is free. */
-  discard(cleanUp: () => Promise<void>): void;
+  /** Session settings of the kit's that are in force, and the statement that must run before anyone else gets it. */
+  settings?: { name: string; restore: string };
+  /** Where to remember how the server lists this connection. It lasts as long as the socket. */
+  readonly identity?: { condition?: string };
+  /** What the server's last answer said. */
+  readonly serverInTransaction?: () => boolean;
+  /** Gives up a connection whose state is unknown. An ORM's cannot be closed, and so takes one of the other ways. */
+  discard(ways: { rollBack: () => Promise<void>; disconnect: () => Promise<void> }): void;
+}
+
+/** A connection outside the pool. It does not keep the process alive. */
+export interface SpareConnection {
+  read(sql: string): Promise<Row[]>;
+  close(): void;
 }
 
 /** Where connections come from: a client library's pool, or an ORM's transactions. */
@@ -39,6 +51,7 @@ export interface Driver<Tx = unknown> {
   readonly size: number;
   /** Throws a `StoreError` when it gets no connection. */
   use<Result>(work: (connection: Connection<Tx>) => Promise<Result>): Promise<Result>;
+  openSpare?(): SpareConnection;
   /** Runs statements in a transaction of the caller's. */
   within(tx: Tx): Pick<Connection, "write" | "read" | "dateLiteral">;
 }
@@ -51,16 +64,32 @@ export interface BeginOptions {
   lockWaitMs: number;
   /** The server ends the transaction when the client is silent for this long. */
   idleTimeoutMs: number;
+  /** On MySQL, whether XA protects a handler's transaction. */
+  xa?: boolean;
+  /** Hears, once, of each feature that the server refuses. */
+  onRefusal?: (what: string, cause: unknown) => void;
 }
+
+/** The features that a store's server has refused. */
+export type Refused = Set<string>;
 
 /** Begins and ends transactions on one connection. */
 export interface TransactionControl {
+  /** The server refuses to commit this transaction for anyone but the kit. */
+  readonly enforced: boolean;
   begin(sql: Sql, options: BeginOptions): Promise<void>;
   /** With `chain`, another transaction follows on this connection, and may be opened in the same round trip. */
   commit(sql: Sql, chain: boolean): Promise<void>;
   rollback(sql: Sql): Promise<void>;
   /** Says false if the handler's last statement is known to have ended the transaction. */
-  isOpen?(sql: Sql): Promise<boolean>;
+  isOpen(sql: Sql): Promise<boolean>;
+  /** Where it is not `enforced`: leaves a mark that ends with the transaction, and looks for that mark, once. */
+  mark?(sql: Sql): Promise<void>;
+  hasMark?(sql: Sql): Promise<boolean>;
+  /** Ends the transaction from another connection. Says whether a statement was running, or undefined if it cannot. */
+  stop(spare: SpareConnection): Promise<boolean | undefined>;
+  /** Makes sure that no later statement on this connection commits, whoever sends it. */
+  disconnect(sql: Sql): Promise<void>;
 }
 
 /** An inbox row's id and payload hash, in hex. */
@@ -94,7 +123,7 @@ export interface Dialect {
   readonly now: string;
   /** What the server's code says about an error, wherever a library has wrapped it. */
   classify(error: unknown): ErrorKind | undefined;
-  control(connection: Connection): TransactionControl;
+  control(connection: Connection, refused: Refused): TransactionControl;
   readonly inbox: InboxStatements;
   /** Inserts a row. Says false, and leaves the transaction usable, if `isRival` accepts a duplicate key as the cause. */
   insertUnless(sql: Sql, insert: string, isRival: () => Promise<boolean>): Promise<boolean>;

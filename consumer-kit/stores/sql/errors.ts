@@ -6,11 +6,14 @@ import { describe } from "../../core/errors.ts";
  * - `outage`: a fault of the server, which no message can have caused.
  * - `interrupted`: the connection is lost or cannot write. It is an outage, unless one handler causes it every time.
  * - `ended`: the handler tried to end the transaction, or the server rolled it back.
+ * - `needs-plain`: the statement works only outside XA.
  * - `duplicate`: a unique index refused a row.
  * - `login`, `setup`: a wrong password; a missing privilege, database, table or column.
  */
 export type ErrorKind =
-  "contention" | "lock-timeout" | "outage" | "interrupted" | "ended" | "duplicate" | "login" | "setup";
+  "contention" | "lock-timeout" | "outage" | "interrupted" | "ended" | "needs-plain" | "duplicate" | "login" | "setup";
+
+export const isServerFault = (kind: ErrorKind | undefined): boolean => kind === "outage" || kind === "interrupted";
 
 /** The transaction ended, or would have, before the kit's own commit. */
 export class TransactionEndedError extends Error {
@@ -20,8 +23,8 @@ export class TransactionEndedError extends Error {
   constructor(statements: string[], cause?: unknown) {
     const named = statements.map((sql) => JSON.stringify(sql.slice(0, 200))).join(" or ");
     super(
-      `The statement ${named || "of the handler's that last ran"} ends the message's transaction, which only the kit may do. ` +
-        `Use a savepoint, or pass your ORM as \`database\`${cause ? `. ${describe(cause)}` : ""}`,
+      `${named ? `The statement ${named}` : "A statement"} ended the message's transaction, or would have. ` +
+        `Only the kit may commit or roll it back${cause ? ` (${describe(cause)})` : ""}`,
       { cause },
     );
   }
@@ -46,6 +49,12 @@ export function unwrap(error: unknown): Record<string, unknown>[] {
   visit(error);
   return [...found].reverse();
 }
+
+/** The statement that failed, where a library has put it on the error. */
+export const statementOf = (error: unknown): string | undefined =>
+  unwrap(error)
+    .flatMap(({ sql, query }) => [sql, query])
+    .find((text) => typeof text === "string");
 
 /** Turns lists of codes by kind into the kind of each code. */
 export const byCode = <Code>(kinds: Partial<Record<ErrorKind, Code[]>>): Map<Code, ErrorKind> =>

@@ -22,7 +22,9 @@ export function ormDriver<Tx>(database: Database<Tx>, dialect: Dialect): Driver<
             ownedByOrm: true,
             inTransaction: true,
             lend: (send) => database.intercept?.(tx, send) ?? tx,
-            discard: (given) => (cleanUp = given),
+            // Without `intercept`, a handler that is still running could write after the rollback, with no transaction.
+            discard: ({ rollBack, disconnect }) =>
+              (cleanUp = database.intercept ? () => rollBack().catch(disconnect) : disconnect),
           });
           await outcome.catch(() => undefined);
           if (!cleanUp) return void (await outcome);

@@ -50,6 +50,10 @@ export class RecordTable {
     return (await this.#set(sql, key, String(to), ` AND COALESCE(${this.#state}, 0) = ${from}`)) > 0;
   }
 
+  setState(sql: Sql, key: string, state: bigint | null): Promise<number> {
+    return this.#set(sql, key, sql.literal(state), "");
+  }
+
   /** Returns how many unfinished rows it marked. */
   finish(sql: Sql, key: string): Promise<number> {
     return this.#set(sql, key, sql.dialect.now, ` AND ${this.#state} IS NULL`);

@@ -1,6 +1,9 @@
 import type { Row } from "../../core/database.ts";
+import { StoreError } from "../../core/errors.ts";
 import type { BeginOptions, Connection, Dialect, KitSql, Sql, TransactionControl } from "./dialect.ts";
-import { StatementTimeoutError } from "./errors.ts";
+import { type ErrorKind, isServerFault, StatementTimeoutError } from "./errors.ts";
+
+const FATAL = new Set<ErrorKind | undefined>(["contention", "lock-timeout", "outage", "interrupted", "needs-plain"]);
 
 /** Statements on a connection, with no time limit. */
 export function plainSql(dialect: Dialect, connection: Pick<Connection, "write" | "read" | "dateLiteral">): Sql {
@@ -16,18 +19,21 @@ export function plainSql(dialect: Dialect, connection: Pick<Connection, "write" 
 export class Session<Tx = unknown> implements KitSql {
   readonly dialect: Dialect;
   readonly connection: Connection<Tx>;
-  readonly #control: TransactionControl;
+  readonly control: TransactionControl;
   readonly #timeoutMs: number;
-  #options!: BeginOptions;
+  #discarded = false;
+  options!: BeginOptions;
   /** An error after which the transaction cannot be trusted, kept in case the handler catches or wraps it. */
   fatalError: unknown;
+  /** Such an error that the rollback met. */
+  rollbackError: unknown;
   /** A statement to run after the commit or the rollback. */
   cleanup: string | undefined;
 
-  constructor(dialect: Dialect, connection: Connection<Tx>, timeoutMs: number) {
+  constructor(dialect: Dialect, connection: Connection<Tx>, control: TransactionControl, timeoutMs: number) {
     this.dialect = dialect;
     this.connection = connection;
-    this.#control = dialect.control(connection);
+    this.control = control;
     this.#timeoutMs = timeoutMs;
   }
 
@@ -45,36 +51,61 @@ export class Session<Tx = unknown> implements KitSql {
 
   /** Remembers a statement's error if it is fatal to the transaction. */
   noteError(error: unknown): void {
-    const kind = this.dialect.classify(error);
-    if (kind === "contention" || kind === "lock-timeout" || kind === "interrupted") this.fatalError ??= error;
+    if (FATAL.has(this.dialect.classify(error))) this.fatalError ??= error;
   }
 
-  begin(options: BeginOptions): Promise<void> {
-    return this.#control.begin(this, (this.#options = options));
+  async begin(options: BeginOptions): Promise<void> {
+    try {
+      await this.control.begin(this, (this.options = options));
+    } catch (error) {
+      this.discard();
+      throw new StoreError(this.dialect.name, error);
+    }
   }
 
-  async restart(ending: "commit" | "rollback", changes?: { readCommitted: boolean }): Promise<void> {
-    await (ending === "commit" ? this.#control.commit(this, true) : this.#control.rollback(this));
-    await this.#control.begin(this, { ...this.#options, ...changes });
+  async restart(ending: "commit" | "rollback", changes?: Partial<BeginOptions>): Promise<void> {
+    await (ending === "commit" ? this.control.commit(this, true) : this.control.rollback(this));
+    await this.control.begin(this, { ...this.options, ...changes });
   }
 
   async commit(chain: boolean): Promise<void> {
-    await this.#control.commit(this, chain && !this.cleanup);
-    if (this.cleanup) await this.write(this.cleanup).catch(() => this.discard());
+    await this.control.commit(this, chain && !this.cleanup);
+    if (this.cleanup || this.connection.ownedByOrm) await this.#tidy(this).catch(() => this.discard());
   }
 
   /** Never rejects: a connection that cannot roll back is discarded, and the server then rolls back by itself. */
   async rollback(): Promise<void> {
+    if (this.#discarded) return;
+    const before = this.fatalError;
+    this.fatalError = undefined;
     await this.#undo(this).catch(() => this.discard());
+    // An earlier error is the cause of whatever the rollback met, unless it only says that the transaction had ended.
+    if (!FATAL.has(this.dialect.classify(before))) this.rollbackError = this.fatalError;
+    this.fatalError = before ?? this.fatalError;
+  }
+
+  /** Rolls back, or discards the connection if the server is at fault. */
+  async abort(): Promise<void> {
+    if (isServerFault(this.dialect.classify(this.fatalError))) this.discard();
+    else await this.rollback();
   }
 
   discard(): void {
-    this.connection.discard(() => this.#undo(plainSql(this.dialect, this.connection)));
+    if (this.#discarded) return;
+    this.#discarded = true;
+    const sql = plainSql(this.dialect, this.connection);
+    this.connection.discard({ rollBack: () => this.#undo(sql), disconnect: () => this.control.disconnect(sql) });
   }
 
   async #undo(sql: Sql): Promise<void> {
-    await this.#control.rollback(sql);
+    await this.control.rollback(sql);
+    await this.#tidy(sql);
+  }
+
+  async #tidy(sql: Sql): Promise<void> {
     if (this.cleanup) await sql.write(this.cleanup);
+    const { ownedByOrm, settings } = this.connection;
+    if (ownedByOrm && settings) await sql.write(settings.restore);
   }
 
   #timed<Result>(statement: Promise<Result>): Promise<Result> {
@@ -86,7 +117,7 @@ export class Session<Tx = unknown> implements KitSql {
       };
       // mysql2's own timer outlives a connection that breaks, and would keep the process alive after `close()`.
       const limit = this.#timeoutMs;
-      const timer = setTimeout(() => failed(new StatementTimeoutError(`no answer in ${limit} ms`)), limit);
+      const timer = setTimeout(() => failed(new StatementTimeoutError(`no answer in ${limit} ms`)), limit).unref();
       statement.then((result) => (clearTimeout(timer), resolve(result)), failed);
     });
   }

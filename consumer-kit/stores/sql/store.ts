@@ -1,5 +1,6 @@
 import { StoreError } from "../../core/errors.ts";
-import type { BeginOptions, Dialect, Driver, Sql } from "./dialect.ts";
+import type { BeginOptions, Dialect, Driver, Refused, Sql } from "./dialect.ts";
+import { Monitor } from "./monitor.ts";
 import { plainSql, Session } from "./session.ts";
 import { Slots } from "./slots.ts";
 
@@ -11,11 +12,14 @@ export class SqlStore<Tx = unknown> {
   readonly dialect: Dialect;
   readonly driver: Driver<Tx>;
   readonly slots: Slots;
+  readonly monitor: Monitor;
+  readonly #refused: Refused = new Set();
 
   constructor(driver: Driver<Tx>) {
     this.dialect = driver.dialect;
     this.driver = driver;
     this.slots = new Slots(driver.size);
+    this.monitor = new Monitor(driver);
   }
 
   /** Runs the kit's statements in a transaction of the caller's, or in a handler's `tx`. Errors pass unchanged. */
@@ -23,10 +27,11 @@ export class SqlStore<Tx = unknown> {
     return plainSql(this.dialect, this.driver.within(tx));
   }
 
-  /** Lends a connection, when it is the caller's turn. */
-  session<Result>(timeoutMs: number, work: (session: Session<Tx>) => Promise<Result>): Promise<Result> {
-    return this.slots.run(() =>
-      this.driver.use((connection) => work(new Session(this.dialect, connection, timeoutMs))),
+  /** Lends a connection, when it is the turn of `owner`. */
+  session<Result>(owner: object, timeoutMs: number, work: (session: Session<Tx>) => Promise<Result>): Promise<Result> {
+    const { dialect, driver } = this;
+    return this.slots.run(owner, () =>
+      driver.use((held) => work(new Session(dialect, held, dialect.control(held, this.#refused), timeoutMs))),
     );
   }
 
@@ -35,16 +40,15 @@ export class SqlStore<Tx = unknown> {
     work: (sql: Sql) => Promise<Result>,
     options: Partial<BeginOptions> & { timeoutMs?: number } = {},
   ): Promise<Result> {
-    return this.session(options.timeoutMs ?? DEFAULT_TIMEOUT_MS, async (session) => {
+    return this.session(this, options.timeoutMs ?? DEFAULT_TIMEOUT_MS, async (session) => {
       try {
         await session.begin({ lockWaitMs: 5000, idleTimeoutMs: DEFAULT_IDLE_TIMEOUT_MS, ...options });
         const result = await work(session);
         await session.commit(false);
         return result;
       } catch (error) {
-        if (this.dialect.classify(session.fatalError) === "interrupted") session.discard();
-        else await session.rollback();
-        throw new StoreError(this.dialect.name, error);
+        await session.abort();
+        throw error instanceof StoreError ? error : new StoreError(this.dialect.name, error);
       }
     });
   }

@@ -16,6 +16,8 @@ export async function relay(target: string) {
     toServer: (_chunk: Buffer): Action => "pass",
     toClient: (_chunk: Buffer): Action => "pass",
     cut: () => sockets.forEach((socket) => socket.destroy()),
+    /** Stops reading from the open connections, so that not even their end is answered. */
+    freeze: () => sockets.forEach((socket) => void Object.assign(socket.pause(), { allowHalfOpen: true })),
     heal() {
       control.toServer = control.toClient = () => "pass";
       control.refusing = false;
