@@ -31,6 +31,7 @@ export default defineConfig({
         extends: true,
         test: { name: "upgrade", include: ["test/upgrade/**/*.test.ts"], ...slow, expect: onServers.expect },
       },
+      { extends: true, test: { name: "orms", include: ["test/orms/*.test.ts"], ...onServers } },
       { extends: true, test: { name: "spring", include: ["test/spring/**/*.test.ts"], ...onServers } },
       { extends: true, test: { name: "kubernetes", include: ["test/kubernetes/**/*.test.ts"], ...slow } },
     ],

@@ -2,7 +2,13 @@ export { connect, type Kit } from "./kit.ts";
 export { PermanentError, PublishError, StoreError } from "./core/errors.ts";
 export { INBOX_TABLE_SQL } from "./stores/mysql/tables.ts";
 export { schemaSql } from "./stores/schema.ts";
+export { fromDrizzle } from "./adapters/drizzle.ts";
+export { fromKnex } from "./adapters/knex.ts";
+export { fromKysely } from "./adapters/kysely.ts";
 export { fromPg } from "./adapters/pg.ts";
+export { fromPrisma } from "./adapters/prisma.ts";
+export { fromSequelize } from "./adapters/sequelize.ts";
+export { fromTypeOrm } from "./adapters/typeorm.ts";
 export { fingerprint } from "./core/fingerprint.ts";
 
 export { cache } from "./guards/cache.ts";

@@ -43,7 +43,9 @@ export function fromDrizzle<Tx>(db: Drizzle<Tx>): Database<Tx> {
   const dialect = DIALECTS[kind];
   if (!dialect) {
     const driver = kind.replace(/Session$/, "");
-    return unsupported(`Drizzle's ${driver} driver is not supported. Use drizzle-orm/mysql2 or drizzle-orm/node-postgres`);
+    return unsupported(
+      `Drizzle's ${driver} driver is not supported. Use drizzle-orm/mysql2 or drizzle-orm/node-postgres`,
+    );
   }
   const pool = session.client;
   if (!pool.getConnection && pool.totalCount === undefined) {

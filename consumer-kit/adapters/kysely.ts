@@ -46,7 +46,7 @@ const raw = (sql: string): Query & Record<string, unknown> => ({
 
 /** Kysely with `MysqlDialect` or `PostgresDialect`. The handler's `tx` is a `Transaction`. */
 export function fromKysely<Tx>(kysely: Kysely<Tx>): Database<Tx> {
-  const db = kysely as Instance;
+  const db = kysely as unknown as Instance;
   if (db?.isTransaction !== false) return unsupported("fromKysely() takes a Kysely instance that is not a transaction");
   const { adapter } = db.getExecutor();
   // Of Kysely's dialects, PostgreSQL alone has both of these, and MySQL alone has neither.

@@ -34,7 +34,14 @@ const DIALECTS: Partial<Record<string, DialectName>> = {
 };
 /** Prisma's own limit is 5 s. The consumer's timeout applies instead. */
 const LIMITS = { timeout: 2 ** 31 - 1, maxWait: 60_000 };
-const VERBS = { find: "SELECT", count: "SELECT", aggregate: "SELECT", group: "SELECT", create: "INSERT", delete: "DELETE" };
+const VERBS = {
+  find: "SELECT",
+  count: "SELECT",
+  aggregate: "SELECT",
+  group: "SELECT",
+  create: "INSERT",
+  delete: "DELETE",
+};
 
 /** A raw operation's SQL. Prisma does not show a model's, so the kit gets its verb and its name. */
 function statementOf({ model, operation, args }: Operation): string {

@@ -48,7 +48,8 @@ export function fromSequelize<Tx>(sequelize: Sequelize<Tx>): Database<Tx> {
     if (!transaction?.connection) throw new TypeError("tx must be a Sequelize transaction");
     return db.query(sql, { transaction, type, raw: true, retry: { max: 0 } });
   }
-  const write = async (tx: Transaction, sql: string): Promise<number> => Number(await query(tx, sql, "BULKUPDATE")) || 0;
+  const write = async (tx: Transaction, sql: string): Promise<number> =>
+    Number(await query(tx, sql, "BULKUPDATE")) || 0;
 
   const database: Database<Transaction> = {
     dialect,
