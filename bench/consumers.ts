@@ -42,6 +42,20 @@ async function withKit({ kit }: Workbench, tally: Tally, start: () => Promise<Co
   return () => consumer.close().finally(() => kit.off("outcome", count));
 }
 
+const withInbox =
+  (xa: boolean): Start =>
+  (bench, tally) =>
+    withKit(bench, tally, () =>
+      bench.kit.consume<Payment, { tx: Transaction }>(
+        QUEUE,
+        { guard: inbox({ xa }), prefetch: PREFETCH },
+        ({ body }, { tx }) => {
+          tally.handled(body);
+          return tx.execute(INSERT, [body.id, body.amount]);
+        },
+      ),
+    );
+
 export const consumers = {
   bare: (bench, tally) =>
     withAmqplib(bench, (payment, message, channel) => {
@@ -90,17 +104,8 @@ export const consumers = {
       tally.settled();
     }),
 
-  inbox: (bench, tally) =>
-    withKit(bench, tally, () =>
-      bench.kit.consume<Payment, { tx: Transaction }>(
-        QUEUE,
-        { guard: inbox(), prefetch: PREFETCH },
-        ({ body }, { tx }) => {
-          tally.handled(body);
-          return tx.execute(INSERT, [body.id, body.amount]);
-        },
-      ),
-    ),
+  inbox: withInbox(true),
+  plainInbox: withInbox(false),
 
   batch: (bench, tally) =>
     withKit(bench, tally, () =>

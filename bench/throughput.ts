@@ -47,17 +47,19 @@ export async function consuming(bench: Workbench, duplicates: boolean): Promise<
     assertCount("rows", Number(row?.count), duplicates ? messages / 2 : messages);
     return result;
   };
-  const { bare, redis, powertools, handwritten, inbox, batch } = consumers;
+  const { bare, redis, powertools, handwritten, inbox, plainInbox, batch } = consumers;
   const first = await interleave({ bare: onRedis(bare), redis: onRedis(redis), powertools: onRedis(powertools) });
   const second = await interleave({
     handwritten: onMysql(handwritten, 6000),
     inbox: onMysql(inbox, 6000),
+    plainInbox: onMysql(plainInbox, 6000),
     batch: onMysql(batch, 30_000),
   });
   return {
     redisVsBare: comparison(first, "redis", "bare"),
     redisVsPowertools: comparison(first, "redis", "powertools"),
     inboxVsHandwritten: comparison(second, "inbox", "handwritten"),
+    plainInboxVsHandwritten: comparison(second, "plainInbox", "handwritten"),
     batchVsHandwritten: comparison(second, "batch", "handwritten"),
   };
 }
