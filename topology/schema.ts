@@ -123,7 +123,7 @@ export const policy = z.strictObject({
 const app = z.strictObject({
   publishes: z.array(z.string()).default([]),
   consumes: z.array(z.string()).default([]),
-  /** Creates the outbox table in the app's database, and makes the kit relay its rows. The default is false. */
+  /** Creates the outbox tables in the app's database, and makes the kit relay the rows. The default is false. */
   outbox: z.boolean().optional(),
   /** On Kubernetes, the namespace that receives this app's Secret. The default is the stack's own. */
   namespace: z

@@ -1,5 +1,5 @@
 import { escape, escapeId } from "mysql2";
-import { INBOX_TABLE_SQL } from "../../consumer-kit/stores/mysql/tables.ts";
+import { INBOX_TABLE_SQL, OUTBOX_LOCKS_TABLE_SQL, OUTBOX_TABLE_SQL } from "../../consumer-kit/stores/mysql/tables.ts";
 import type { Login } from "../base/environment.ts";
 
 export interface MysqlConfig {
@@ -38,8 +38,8 @@ export function administratorSql(login: Login): string[] {
   ];
 }
 
-/** An app's database, user and inbox table. Safe to run again, which applies a new password. */
-export function appSql(database: string, login: Login): string[] {
+/** An app's database, user and tables. Safe to run again, which applies a new password or adds the outbox. */
+export function appSql(database: string, login: Login, { outbox = false } = {}): string[] {
   return [
     `CREATE DATABASE IF NOT EXISTS ${escapeId(database, true)}`,
     ...userSql(login),
@@ -47,6 +47,7 @@ export function appSql(database: string, login: Login): string[] {
     `GRANT ALL ON ${escapeId(database.replace(/[_%\\]/g, "\\$&"), true)}.* TO ${account(login)}`,
     `USE ${escapeId(database, true)}`,
     INBOX_TABLE_SQL,
+    ...(outbox ? [OUTBOX_TABLE_SQL, OUTBOX_LOCKS_TABLE_SQL] : []),
   ];
 }
 

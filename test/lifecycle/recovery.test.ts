@@ -3,6 +3,7 @@ import { once } from "node:events";
 import { writeFileSync } from "node:fs";
 import { createServer } from "node:net";
 import { afterAll, beforeAll, describe, expect, it, onTestFinished } from "vitest";
+import { withMysql } from "../../operations/support/clients.ts";
 import { ONE_OF_EACH, project, type Project, stockPulumi } from "../support/project.ts";
 import { runningPid, stop } from "../support/servers.ts";
 import * as observe from "../servers/infra/targets/local/observe.ts";
@@ -11,7 +12,7 @@ const topology = {
   vhost: "a shop/ü",
   exchanges: { orders: { type: "topic" } },
   queues: { payments: { dedupe: true, bind: { orders: "order.paid" } } },
-  apps: { billing: { consumes: ["payments"] } },
+  apps: { billing: { consumes: ["payments"] }, shipping: {} },
 };
 
 /** Starts `up`, and sends it this signal while the broker boots. */
@@ -79,6 +80,22 @@ describe("two projects side by side, with one server of each kind", { timeout: 4
     await stop({ dir: observe.serverDir(first, "rabbitmq/rabbitmq-1") }, "SIGKILL");
     await first.ok("up", "--refresh");
     expect(await observe.storedData(env, "payments")).toEqual(observe.ALL_KEPT);
+  });
+
+  it("adds the outbox to an existing database, and tells the app of it and of a policy's limit", async () => {
+    const apps = { ...topology.apps, billing: { ...topology.apps.billing, outbox: true } };
+    const manifestAfterUp = async (policies: object) => {
+      first.setTopology({ ...topology, apps, policies });
+      await first.ok("up");
+      return JSON.parse(Buffer.from((await first.env("--app", "billing")).ONCEMQ_TOPOLOGY!, "base64url").toString());
+    };
+    const cap = { pattern: "^payments$", definition: { "max-length": 9, overflow: "reject-publish" } };
+    expect(await manifestAfterUp({ cap })).toMatchObject({ outbox: true, queues: { payments: { bounded: true } } });
+    const [databases] = await withMysql(env, (mysql) =>
+      mysql.query("SELECT table_schema AS app FROM information_schema.tables WHERE table_name LIKE 'oncemq_outbox%'"),
+    );
+    expect(databases).toEqual([{ app: "billing" }, { app: "billing" }]);
+    expect((await manifestAfterUp({})).queues.payments.bounded).toBe(false);
   });
 
   it("passes a command to the engine", async () => {

@@ -43,6 +43,8 @@ export interface MysqlServerArgs extends Args<typeof mysqlSchema> {
   administrator: Administrator;
   /** Each app's password. An app gets a database, a user and the inbox table. A removed app loses only its user. */
   apps?: Record<string, pulumi.Input<string>>;
+  /** The apps whose database also gets the outbox tables. */
+  outboxes?: string[];
 }
 
 /** A RabbitMQ cluster with a deduplication plugin. `name` begins the name of each of its objects. */
@@ -93,14 +95,17 @@ export class MysqlServer extends pulumi.ComponentResource {
   readonly address: Address;
 
   constructor(name: string, args: MysqlServerArgs, opts?: pulumi.ComponentResourceOptions) {
-    const { administrator, apps = {} } = args;
+    const { administrator, apps = {}, outboxes = [] } = args;
     const { placement, settings } = validate(name, args, mysqlSchema);
     if (Object.hasOwn(apps, administrator.user)) {
       throw new pulumi.RunError(`The app "${administrator.user}" of ${name} has the administrator's name. Rename it.`);
     }
+    const unknown = outboxes.find((app) => !Object.hasOwn(apps, app));
+    if (unknown !== undefined)
+      throw new pulumi.RunError(`The outboxes of ${name} name "${unknown}", which is not among its apps.`);
     super("oncemq:kubernetes:MysqlServer", name, {}, opts);
     const real: pulumi.Output<MysqlSecrets> = pulumi.output({ administrator, apps });
-    createAll(this, (secrets) => mysqlManifests(name, placement, settings, secrets), {
+    createAll(this, (secrets) => mysqlManifests(name, placement, settings, secrets, outboxes), {
       real,
       redacted: redactedMysql(Object.keys(apps)),
     });

@@ -24,6 +24,8 @@ export interface Layout extends Omit<z.output<typeof schema>, "kubernetes"> {
   namespaces: Metadata[];
   /** Where each app's Secret goes. */
   apps: Record<string, Metadata>;
+  /** The apps that have an outbox. */
+  outboxes: string[];
   forwardPort: number | undefined;
   managementUrl: string | undefined;
 }
@@ -40,6 +42,7 @@ export function layoutOf(settings: Record<string, unknown>, topology: Topology):
     placement: { ...placement, allow: { ...placement.allow, clients: [...placement.allow.clients, ...others] } },
     namespaces: manageNamespaces ? [own, ...[...others].map((name) => ({ name }))] : [],
     apps,
+    outboxes: Object.entries(topology.apps).flatMap(([app, { outbox }]) => (outbox ? app : [])),
     forwardPort,
     managementUrl,
   };

@@ -17,7 +17,7 @@ export function render(settings: Record<string, unknown>, topology: Topology): s
   const servers = [
     ...rabbitmqManifests(NAMES.rabbitmq, placement, layout.rabbitmq, REDACTED_RABBITMQ),
     ...redisManifests(NAMES.redis, placement, layout.redis, REDACTED_REDIS),
-    ...mysqlManifests(NAMES.mysql, placement, layout.mysql, redactedMysql(Object.keys(layout.apps))),
+    ...mysqlManifests(NAMES.mysql, placement, layout.mysql, redactedMysql(Object.keys(layout.apps)), layout.outboxes),
   ];
   const objects = [
     ...layout.namespaces.map((metadata) => ({ apiVersion: "v1", kind: "Namespace", metadata })),

@@ -44,7 +44,11 @@ export const target: Target = (settings, topology) => {
       const redis = new RedisGroup(NAMES.redis, { placement, settings: layout.redis, ...redisPasswords }, opts);
       const administrator = { user: ADMINISTRATOR, password: passwords("mysql") };
       const apps = Object.fromEntries(Object.keys(topology.apps).map((app) => [app, passwords(`mysql.${app}`)]));
-      const mysql = new MysqlServer(NAMES.mysql, { placement, settings: layout.mysql, administrator, apps }, opts);
+      const mysql = new MysqlServer(
+        NAMES.mysql,
+        { placement, settings: layout.mysql, administrator, apps, outboxes: layout.outboxes },
+        opts,
+      );
 
       const port = layout.forwardPort ?? defaultForwardPort(pulumi.getProject(), pulumi.getStack());
       const forward = forwardOf(layout, port);

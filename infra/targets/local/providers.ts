@@ -42,9 +42,9 @@ const Servers = converge<GroupSpec, "running">({
   remove: ({ stack, kind }) => removeServers(serversPath(stack, kind)),
 });
 
-const Database = converge<{ server: MysqlSpec; login: Login }, string>({
-  async apply({ server, login }) {
-    await runSql(server, appSql(login.user, login));
+const Database = converge<{ server: MysqlSpec; login: Login; outbox?: true }, string>({
+  async apply({ server, login, outbox }) {
+    await runSql(server, appSql(login.user, login, { outbox }));
     return login.user;
   },
   remove: ({ server, login }) => runSql(server, removeAppSql(login)),

@@ -70,9 +70,10 @@ export const target: Target = (settings, topology) => {
 
       const server = { port: port("mysql"), administrator: { user: ADMINISTRATOR, password: passwords("mysql") } };
       const mysql = group("mysql", server);
-      for (const app of Object.keys(topology.apps)) {
+      for (const [app, { outbox }] of Object.entries(topology.apps)) {
         const login = { user: app, password: passwords(`mysql.${app}`) };
-        new DynamicResource("Database", app, { server, login }, { dependsOn: mysql, deletedWith: mysql });
+        const spec = { server, login, ...(outbox && { outbox }) };
+        new DynamicResource("Database", app, spec, { dependsOn: mysql, deletedWith: mysql });
       }
 
       const servers: pulumi.Output<Servers> = pulumi.output({

@@ -34,6 +34,7 @@ export function mysqlManifests(
   placement: Placement,
   settings: MysqlSettings,
   secrets: MysqlSecrets,
+  outboxes: string[] = [],
 ): objects.KubernetesObject[] {
   const group: objects.Group = { name, server: "mysql", placement };
   const image = imageOf("mysql", settings, placement.registry);
@@ -80,18 +81,23 @@ export function mysqlManifests(
         volumes: [pods.configVolume(name), pods.secretVolume(`${name}-config`)],
       },
     }),
-    ...appsJob(group, image, secrets),
+    ...appsJob(group, image, secrets, outboxes),
   ];
 }
 
-/** Runs again whenever its SQL changes, which is how a later app or a new password reaches the server. */
-function appsJob(server: objects.Group, image: string, secrets: MysqlSecrets): objects.KubernetesObject[] {
+/** Runs again whenever its SQL changes, which is how a later app, outbox or password reaches the server. */
+function appsJob(
+  server: objects.Group,
+  image: string,
+  secrets: MysqlSecrets,
+  outboxes: string[],
+): objects.KubernetesObject[] {
   const { placement } = server;
   const group: objects.Group = { name: `${server.name}-apps`, server: "mysql-apps", placement };
   const { user, password } = secrets.administrator;
   const files = {
     "client.cnf": `[client]\nuser = ${option(user)}\npassword = ${option(password)}\n`,
-    "apps.sql": script(appsSql(secrets.apps)),
+    "apps.sql": script(appsSql(secrets.apps, outboxes)),
   };
   // Whoever can list pods sees this, so the hash is one that is slow to guess passwords against.
   const revision = scryptSync(JSON.stringify(files), `${placement.namespace}/${group.name}`, 16).toString("hex");
@@ -128,11 +134,11 @@ function appsJob(server: objects.Group, image: string, secrets: MysqlSecrets): o
   ];
 }
 
-function appsSql(apps: Record<string, string>): string[] {
+function appsSql(apps: Record<string, string>, outboxes: string[]): string[] {
   const names = Object.keys(apps).sort();
   return [
     ...names.flatMap((app) => [
-      ...appSql(app, { user: app, password: apps[app] ?? "" }),
+      ...appSql(app, { user: app, password: apps[app] ?? "" }, { outbox: outboxes.includes(app) }),
       `ALTER USER ${escape(app)}@'%' ATTRIBUTE '${APP_MARK}'`,
     ]),
     `SELECT CONCAT('DROP USER ', QUOTE(user), '@', QUOTE(host), ';') FROM information_schema.user_attributes

@@ -1,5 +1,6 @@
 import { beforeAll, describe, expect, test } from "vitest";
 import { parseAllDocuments } from "yaml";
+import { OUTBOX_TABLE_SQL } from "../../../../../consumer-kit/stores/mysql/tables.ts";
 import { render } from "../../../../../infra/targets/kubernetes/render.ts";
 import { defineTopology } from "../../../../../topology/index.ts";
 import { type Resource, type Result, runMocked } from "./mocks.ts";
@@ -83,10 +84,13 @@ describe("the program", () => {
     expect(hidden.filter((text) => plain.includes(text))).toEqual([]);
   });
 
-  test("a later app and a new password run the Job again and restart nothing, also with an explicit endpoint", async () => {
+  test("a later app, an outbox and a new password run the Job again and restart nothing, also with an explicit endpoint", async () => {
     const second = await runMocked({
       state: first.resources,
-      topology: { ...topology, apps: { ...topology.apps, late: {} } },
+      topology: {
+        ...topology,
+        apps: { ...topology.apps, late: {}, checkout: { ...topology.apps.checkout, outbox: true } },
+      },
       config: {
         ...config,
         "oncemq:kubernetes": { ...kubernetes, managementUrl: "https://broker.test/" },
@@ -99,6 +103,9 @@ describe("the program", () => {
     expect(inputsOf(second, "Job")).not.toEqual(inputsOf(first, "Job"));
     const sql = decode(find(second, "Secret", "oncemq-mysql-apps").inputs.data)["apps.sql"];
     expect(sql).toContain("CREATE DATABASE IF NOT EXISTS `late`");
+    const withOutbox = sql!.split("USE ").filter((part) => part.includes(OUTBOX_TABLE_SQL));
+    expect(withOutbox).toEqual([expect.stringMatching(/^`checkout`/)]);
+    expect(JSON.stringify(decode(find(first, "Secret", "oncemq-mysql-apps").inputs.data))).not.toContain("outbox");
     expect(sql).toContain("ALTER USER 'billing'@'%' IDENTIFIED BY 'a-new-password-for-billing'");
     expect(find(second, "rabbitmq", "topology").inputs.endpoint).toBe("https://broker.test");
   });
