@@ -59,10 +59,12 @@ lookup(Name) ->
 
 settings(Gate) ->
     #{
-        target => (amqqueue:get_name(Gate))#resource{name = argument(?TARGET, Gate)},
+        target => target(Gate),
         window_ms => oncemq_dedup_fields:integer(argument(?WINDOW, Gate)),
         max_keys => oncemq_dedup_fields:integer(argument(?MAX_KEYS, Gate))
     }.
+
+target(Gate) -> (amqqueue:get_name(Gate))#resource{name = argument(?TARGET, Gate)}.
 
 argument(Name, Gate) -> oncemq_dedup_fields:argument(Name, amqqueue:get_arguments(Gate)).
 
@@ -100,7 +102,7 @@ declare(Gate, _Node) ->
                 {user_who_performed_action, maps:get(user, amqqueue:get_options(Gate), ?UNKNOWN_USER)}
                 | info(Created, [name, durable, auto_delete, exclusive, type, arguments])
             ]),
-            _ = oncemq_dedup_gate_target:ensure_stamp(maps:get(target, settings(Gate))),
+            _ = oncemq_dedup_gate_target:ensure_stamp(target(Gate)),
             announce_change(),
             {new, Created};
         Other ->
@@ -157,7 +159,7 @@ nodes_without_gates() ->
 delete(Gate, _IfUnused, _IfEmpty, User) ->
     maybe
         ok ?= rabbit_amqqueue:internal_delete(Gate, User),
-        #{target := Target} = settings(Gate),
+        Target = target(Gate),
         HasGate = lists:member(Target, [Other || _ := #{target := Other} <- list()]),
         _ = HasGate orelse oncemq_dedup_gate_target:remove_stamp(Target),
         announce_change(),
@@ -265,7 +267,7 @@ info(Gate, Items) ->
 
 -spec format(gate(), map()) -> rabbit_types:infos().
 format(Gate, _Context) ->
-    info(Gate, [type, state, messages, messages_ready, messages_unacknowledged, consumers, gate_keys]).
+    info(Gate, [type, state, messages, messages_ready, messages_unacknowledged, consumers, memory, gate_keys]).
 
 item(name, Gate) -> amqqueue:get_name(Gate);
 item(durable, _) -> true;
@@ -278,8 +280,9 @@ item(messages, _) -> 0;
 item(messages_ready, _) -> 0;
 item(messages_unacknowledged, _) -> 0;
 item(consumers, _) -> 0;
-item(gate_keys, Gate) -> oncemq_dedup_gate_registry:key_count(maps:get(target, settings(Gate)));
-item(state, Gate) -> state(oncemq_dedup_gate_target:stamp(maps:get(target, settings(Gate))));
+item(memory, Gate) -> maps:get(bytes, oncemq_dedup_gate_registry:usage(target(Gate)));
+item(gate_keys, Gate) -> maps:get(keys, oncemq_dedup_gate_registry:usage(target(Gate)));
+item(state, Gate) -> state(oncemq_dedup_gate_target:stamp(target(Gate)));
 item(_, _) -> ''.
 
 state(missing) -> down;

@@ -25,6 +25,7 @@
 
 -spec new(rabbit_amqqueue:name()) -> state().
 new(Gate) ->
+    oncemq_dedup_series:answer_in_minority(),
     oncemq_dedup_gate_registry:watch(Gate),
     #client{gate = Gate}.
 

@@ -3,7 +3,7 @@
 %% Adding is idempotent and keeps the later time, so copies from other nodes can be merged in any order.
 -module(oncemq_dedup_gate_keys).
 
--export([hash/1, now/0, new/0, clear/1, table/1, stored_at/2, add/3, trim/3, page/2, pack/1, unpack/1]).
+-export([hash/1, now/0, new/0, clear/1, usage/1, stored_at/2, add/3, trim/3, page/2, pack/1, unpack/1]).
 -export_type([keys/0, key/0, time/0, batch/0, cursor/0]).
 
 -define(KEY_BYTES, 16).
@@ -50,9 +50,16 @@ clear(#keys{times = Times, batches = Batches} = Keys) ->
     ets:delete_all_objects(Batches),
     Keys#keys{count = 0}.
 
-%% A table whose size is the number of keys, for other processes to read.
--spec table(keys()) -> ets:table().
-table(#keys{times = Times}) -> Times.
+%% Any process may call this, with any earlier value of the keys. Raises `badarg` once their owner has stopped.
+-spec usage(keys()) -> #{keys := non_neg_integer(), bytes := non_neg_integer()}.
+usage(#keys{times = Times, batches = Batches}) ->
+    case {ets:info(Times, size), ets:info(Times, memory), ets:info(Batches, memory)} of
+        {Size, TimesWords, BatchesWords} when is_integer(Size), is_integer(TimesWords), is_integer(BatchesWords) ->
+            %% ETS does not count the packed keys of a large batch, which are held outside the table.
+            #{keys => Size, bytes => (TimesWords + BatchesWords) * erlang:system_info(wordsize) + Size * ?KEY_BYTES};
+        _ ->
+            error(badarg)
+    end.
 
 -spec stored_at(key(), keys()) -> time() | none.
 stored_at(Key, #keys{times = Times}) -> ets:lookup_element(Times, Key, 2, none).

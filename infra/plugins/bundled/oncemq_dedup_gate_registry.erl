@@ -3,10 +3,10 @@
 
 -behaviour(gen_server).
 
--export([start_link/0, server/1, key_count/1, send/3, refresh/1, watch/1, unwatch/1]).
+-export([start_link/0, server/1, usage/1, send/3, refresh/1, watch/1, unwatch/1]).
 -export([init/1, handle_call/3, handle_cast/2, handle_info/2]).
 
-%% {Target, Server, KeyTable}
+%% {Target, Server, Keys}
 -define(SERVERS, ?MODULE).
 -define(SCAN_MS, 5000).
 
@@ -33,13 +33,13 @@ server(Target) ->
 
 running(Target) -> ets:lookup_element(?SERVERS, Target, 2, none).
 
--spec key_count(name()) -> non_neg_integer().
-key_count(Target) ->
-    try ets:info(ets:lookup_element(?SERVERS, Target, 3), size) of
-        undefined -> 0;
-        Size -> Size
+%% How many keys this node holds for the target, and their memory.
+-spec usage(name()) -> #{keys := non_neg_integer(), bytes := non_neg_integer()}.
+usage(Target) ->
+    try
+        oncemq_dedup_gate_keys:usage(ets:lookup_element(?SERVERS, Target, 3))
     catch
-        error:badarg -> 0
+        error:badarg -> #{keys => 0, bytes => 0}
     end.
 
 %% To the target's server on another node. Never blocks, and may be lost.
@@ -124,8 +124,8 @@ add_limits(_Gate, #{target := Target, window_ms := Window, max_keys := MaxKeys},
 ensure_server(Target, Limits) ->
     case running(Target) of
         none ->
-            {Server, KeyTable} = oncemq_dedup_gate_server:start_link(Target, Limits),
-            ets:insert(?SERVERS, {Target, Server, KeyTable});
+            {Server, Keys} = oncemq_dedup_gate_server:start_link(Target, Limits),
+            ets:insert(?SERVERS, {Target, Server, Keys});
         Server ->
             oncemq_dedup_gate_server:set_limits(Server, Limits)
     end.

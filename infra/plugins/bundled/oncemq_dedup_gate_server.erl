@@ -25,6 +25,8 @@
 %% Long enough for the metadata store to elect a leader.
 -define(STAMP_MS, 10000).
 -define(DEFAULT_CONFIRM_TIMEOUT_MS, 30000).
+-define(BUSY_WRITES, 64).
+-define(HEAP_WORDS, 200000).
 
 -record(publish, {
     id :: integer(),
@@ -52,6 +54,7 @@
     keys :: oncemq_dedup_gate_keys:keys(),
     %% For the next round, newest first.
     inbox = [] :: [#publish{}],
+    inbox_size = 0 :: non_neg_integer(),
     %% For the next round too, ahead of the inbox, oldest first.
     held = [] :: [#publish{}],
     round = idle :: idle | scheduled | stamping | #round{},
@@ -73,10 +76,10 @@
 -type limits() :: {WindowMs :: pos_integer(), MaxKeys :: pos_integer()}.
 -type reply_to() :: {pid(), Gate :: rabbit_amqqueue:name()} | none.
 
--spec start_link(rabbit_amqqueue:name(), limits()) -> {pid(), KeyTable :: ets:table()}.
+-spec start_link(rabbit_amqqueue:name(), limits()) -> {pid(), oncemq_dedup_gate_keys:keys()}.
 start_link(Target, Limits) ->
     {ok, Server} = gen_server:start_link(?MODULE, {Target, Limits}, [{hibernate_after, ?TICK_MS div 2}]),
-    {Server, gen_server:call(Server, key_table, infinity)}.
+    {Server, gen_server:call(Server, keys, infinity)}.
 
 -spec set_limits(pid(), limits()) -> ok.
 set_limits(Server, Limits) -> gen_server:cast(Server, {limits, Limits}).
@@ -103,12 +106,14 @@ answer_without_server(_Other) ->
 -spec init({rabbit_amqqueue:name(), limits()}) -> {ok, #state{}}.
 init({Target, Limits}) ->
     process_flag(trap_exit, true),
+    %% Fewer garbage collections under load. An idle server hibernates, which gives the memory back.
+    process_flag(min_heap_size, ?HEAP_WORDS),
     erlang:send_after(?TICK_MS, self(), tick),
     {ok, follow_target(#state{target = Target, limits = Limits, keys = oncemq_dedup_gate_keys:new()})}.
 
 -spec handle_call(term(), gen_server:from(), #state{}) -> {reply, term(), #state{}}.
-handle_call(key_table, _From, #state{keys = Keys} = State) ->
-    {reply, oncemq_dedup_gate_keys:table(Keys), State};
+handle_call(keys, _From, #state{keys = Keys} = State) ->
+    {reply, Keys, State};
 handle_call({fetched, Stamp, Batches}, _From, State) ->
     {reply, ok, merge(Stamp, Batches, State)}.
 
@@ -130,8 +135,8 @@ format_status(#{state := #state{target = Target}} = Status) ->
     maps:with(maps:keys(Status), Status#{state := Target, message => hidden}).
 
 %% From this node
-handle(#publish{} = Publish, #state{inbox = Inbox} = State) ->
-    State#state{inbox = [Publish | Inbox]};
+handle(#publish{} = Publish, #state{inbox = Inbox, inbox_size = Size} = State) ->
+    State#state{inbox = [Publish | Inbox], inbox_size = Size + 1};
 handle(start_round, State) ->
     start_round(follow_target(State));
 handle(retry, #state{round = idle} = State) ->
@@ -186,6 +191,12 @@ handle(_Late, State) ->
 
 %% Rounds
 
+%% While the target is busy with many more writes, a few publishes gain nothing by going at once. They wait for more to
+%% join them, or for the next confirm, which saves messages between the nodes.
+schedule(#state{round = idle, inbox_size = Size, writes = Writes} = State) when
+    map_size(Writes) >= ?BUSY_WRITES, Size > 0, Size < map_size(Writes)
+->
+    State;
 %% The message to self goes behind the publishes that are already in the mailbox, so one round takes them all.
 schedule(#state{round = idle, inbox = [_ | _]} = State) ->
     self() ! start_round,
@@ -201,7 +212,7 @@ start_round(#state{held = Held, inbox = Inbox, stamp = Stamp} = Before) ->
     IsLate = fun(#publish{arrived_at = At}) -> At < Overdue end,
     {Late, Publishes} = lists:partition(IsLate, Held ++ lists:reverse(Inbox)),
     answer(down, Late),
-    State = Before#state{held = [], inbox = [], round = idle},
+    State = Before#state{held = [], inbox = [], inbox_size = 0, round = idle},
     case Stamp of
         missing ->
             answer(down, Publishes),

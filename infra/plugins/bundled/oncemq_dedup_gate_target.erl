@@ -26,16 +26,21 @@ stamp(Target) ->
         _ -> missing
     end.
 
-%% Blocks for as long as the metadata store has no leader.
+%% Blocks for as long as the metadata store has no leader, or this node is in a minority.
 -spec current_stamp(name()) -> stamp().
 current_stamp(Target) ->
-    case catch_up(?CATCH_UP_MS) of
+    case catch_up(?CATCH_UP_MS) andalso reaches_majority() of
         true ->
             ensure_stamp(Target);
         false ->
             timer:sleep(?RETRY_MS),
             current_stamp(Target)
     end.
+
+%% A Khepri leader that is cut off does not know that it was replaced, and takes its own metadata for current.
+reaches_majority() ->
+    not rabbit_khepri:is_enabled() orelse
+        2 * (1 + length(oncemq_dedup_peers:others())) > length(rabbit_khepri:locally_known_nodes()).
 
 %% Waits until this node has every change to the metadata that was made before the call. On Mnesia it always has.
 -spec catch_up(timeout()) -> boolean().

@@ -5,11 +5,17 @@
 -module(oncemq_dedup_gate_writer).
 
 -export([start_link/1, write/2]).
+-export([loop/3]).
+
+-define(HEAP_WORDS, 200000).
+-define(IDLE_MS, 1000).
 
 -spec start_link(rabbit_amqqueue:name()) -> pid().
 start_link(Target) ->
     Server = self(),
     spawn_link(fun() ->
+        %% Fewer garbage collections under load. An idle writer hibernates, which gives the memory back.
+        process_flag(min_heap_size, ?HEAP_WORDS),
         maybe
             {ok, Queue} ?= rabbit_amqqueue:lookup(Target),
             true ?= amqqueue:is_quorum(Queue),
@@ -23,6 +29,7 @@ write(Writer, Messages) ->
     Writer ! {write, Messages},
     ok.
 
+-spec loop(pid(), amqqueue:amqqueue(), rabbit_queue_type:state()) -> no_return().
 loop(Server, Queue, Client) ->
     receive
         {write, Messages} ->
@@ -34,6 +41,8 @@ loop(Server, Queue, Client) ->
             loop(Server, Queue, report(Server, rabbit_queue_type:handle_event(Name, Event, Client)));
         _Other ->
             loop(Server, Queue, Client)
+    after ?IDLE_MS ->
+        erlang:hibernate(?MODULE, loop, [Server, Queue, Client])
     end.
 
 %% `block` and `unblock` are not passed on: each publisher is blocked by its own count of unanswered messages.

@@ -3,7 +3,7 @@
 %% Where a callback only changed its arity, the callback's module exports both, and each series calls its own.
 -module(oncemq_dedup_series).
 
--export([rejected/3, outcome/1, fold_stored/3]).
+-export([rejected/3, outcome/1, fold_stored/3, answer_in_minority/0]).
 
 -type outcome() :: oncemq_dedup_gate_client:outcome().
 
@@ -13,6 +13,8 @@
 -spec outcome(tuple()) -> {outcome(), [term()]} | none.
 %% Visits each message of a classic queue that has just been opened.
 -spec fold_stored(fun((mc:state(), Acc) -> Acc), Acc, State) -> {Acc, State}.
+%% Makes the calling channel send its nacks also while its node is cut off.
+-spec answer_in_minority() -> ok.
 
 -if(?SERIES =:= 42).
 
@@ -33,6 +35,12 @@ fold_stored(Visit, Initial, State) ->
     end,
     rabbit_priority_queue:fold(VisitPersistent, Initial, State).
 
+%% With `pause_minority`, a channel withholds confirms and nacks on a node that is cut off, as the node is about to
+%% stop. On Khepri it never stops, and the publisher would wait for as long as the partition lasts.
+answer_in_minority() ->
+    _ = rabbit_khepri:is_enabled() andalso put(pause_partition_guard, not_pause_mode),
+    ok.
+
 -elif(?SERIES =:= 43).
 
 rejected(Queue, Reason, Correlations) -> {rejected, Queue, Reason, Correlations}.
@@ -52,5 +60,7 @@ fetch_all(Visit, Acc, Tags, State) ->
             {_Ids, Requeued} = rabbit_priority_queue:requeue(lists:reverse(Tags), false, Next),
             {Acc, Requeued}
     end.
+
+answer_in_minority() -> ok.
 
 -endif.

@@ -109,7 +109,11 @@ onEachSeries("a gate on one node", (series) => {
     const client = await open();
     const { gate, target } = await gated(client, { maxKeys: 10 });
     await Promise.all(range(100).map((key) => client.send(gate, key)));
-    expect(await keyCount(client.vhost, gate)).toBe(10);
+    const { gate_keys } = await shown(client.vhost, gate);
+    expect(gate_keys).toBe(10);
+    await Promise.all(range(3000).map((key) => client.send(gate, String(key).repeat(50))));
+    expect((await shown(client.vhost, gate)).memory).toBeLessThan(50_000);
+    await Promise.all(range(100).map((key) => client.send(gate, key)));
     await client.channel.purgeQueue(target);
     for (const key of range(11)) await client.send(gate, 99 - key);
     expect(await client.drain(target)).toEqual(["89"]);
