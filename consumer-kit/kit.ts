@@ -11,11 +11,12 @@ import type { Assurance } from "./core/guard.ts";
 import type { Interceptor } from "./core/interceptor.ts";
 import type { Manifest } from "./core/manifest.ts";
 import type { Message, Unchecked } from "./core/message.ts";
+import { noOutbox, type OutboxAdd, type PublishOptions } from "./core/publish-options.ts";
 import { endsWithin } from "./core/timing.ts";
 import { registerMetrics } from "./adapters/prometheus.ts";
 import { interceptPublish, loadInterceptors } from "./interceptors.ts";
-import type { PublishOptions } from "./publisher/outgoing.ts";
-import { Publisher, publisherLimits } from "./publisher/publisher.ts";
+import type { Outbox } from "./outbox/outbox.ts";
+import { Publisher, type PublisherLimits, publisherLimits } from "./publisher/publisher.ts";
 import { type ConnectOptions, readManifest, readTls } from "./settings.ts";
 import { Clients } from "./stores/clients.ts";
 import { amqpBroker, type Broker } from "./transports.ts";
@@ -30,6 +31,11 @@ export interface Kit<Tx = Transaction> extends EventEmitter<KitEvents> {
    * it to be a duplicate. Rejects with a `PublishError` when it may not be stored.
    */
   publish(exchange: string, routingKey: string, body: unknown, options?: PublishOptions): Promise<PublishResult>;
+
+  readonly outbox: {
+    /** Adds a message in your own transaction. It is published if `tx` commits, and never otherwise. */
+    add: OutboxAdd<Tx>;
+  };
 
   /** Resolves when the publisher's buffer has room. Await it in a loop that does not await each publish. */
   room(): Promise<void>;
@@ -68,6 +74,7 @@ export class ConnectedKit extends EventEmitter<KitEvents> implements Kit {
   readonly #interceptors: Interceptor[];
   #publishing!: Transport;
   #publisher!: Publisher;
+  #outbox: Outbox | undefined;
   /** A connection of its own, since the broker stops reading from one that publishes during an alarm. */
   #consuming: Promise<Transport> | undefined;
   #closing: Promise<void> | undefined;
@@ -89,7 +96,23 @@ export class ConnectedKit extends EventEmitter<KitEvents> implements Kit {
     if (options.logger) (await import("./adapters/logger.ts")).logEvents(kit, options.logger);
     kit.#publishing = await kit.#openTransport("publisher");
     kit.#publisher = new Publisher(kit.#publishing, kit.#manifest, limits, kit.#reporter);
-    return kit;
+    if (options.relay === undefined && !kit.#manifest.outbox) return kit;
+    try {
+      await kit.#openOutbox(options, limits);
+      return kit;
+    } catch (error) {
+      await kit.close({ timeoutMs: 0 });
+      throw error;
+    }
+  }
+
+  readonly outbox: Kit<unknown>["outbox"] = {
+    add: (...args) => this.#outbox?.add(...args) ?? Promise.resolve().then(noOutbox),
+  };
+
+  /** Sends every outbox row that is due, and resolves when each is stored or refused. */
+  async flushOutbox(): Promise<void> {
+    await this.#outbox?.flush();
   }
 
   get ready(): boolean {
@@ -137,12 +160,30 @@ export class ConnectedKit extends EventEmitter<KitEvents> implements Kit {
       consuming,
       publishing: this.#publishing,
       clients: this.#clients,
+      outbox: this.#outbox,
       reporter: this.#reporter,
       onClosed: () => this.#consumers.delete(consumer),
     });
     this.#consumers.add(consumer);
     await consumer.start(handler);
     return consumer as Consumer as Consumer<never>;
+  }
+
+  async #openOutbox(
+    { relay, metrics, mysql, env = process.env }: ConnectOptions,
+    limits: PublisherLimits,
+  ): Promise<void> {
+    const { Outbox } = await import("./outbox/outbox.ts");
+    const broker = { transport: this.#publishing, manifest: this.#manifest, limits, reporter: this.#reporter };
+    const outbox = (this.#outbox = new Outbox(broker, relay, (call, given, add) =>
+      interceptPublish(this.#interceptors, { ...call, outbox: true }, given, add),
+    ));
+    // Without either, only the guards have databases.
+    const source = this.#clients.database ?? ((mysql ?? env.MYSQL_URL) ? await this.#clients.mysql() : undefined);
+    if (source) await outbox.open(source, "kit");
+    if (!metrics || relay === false) return;
+    const { registerOutboxMetrics } = await import("./adapters/outbox-metrics.ts");
+    await registerOutboxMetrics(outbox, metrics === true ? undefined : metrics);
   }
 
   #openTransport(purpose: string): Promise<Transport> {
@@ -157,7 +198,8 @@ export class ConnectedKit extends EventEmitter<KitEvents> implements Kit {
     // Consumers first, since their handlers may still publish.
     const consumers = [...this.#consumers].map((consumer) => consumer.closeBy(deadline));
     await endsWithin(deadline.left("channels"), Promise.all(consumers));
-    await endsWithin(deadline.left("channels"), this.#publisher.close(deadline.left("work")));
+    const relayed = this.#outbox?.close((step) => deadline.left(step));
+    await endsWithin(deadline.left("channels"), Promise.all([this.#publisher.close(deadline.left("work")), relayed]));
     const timeoutMs = deadline.left("connections");
     const consuming = this.#consuming?.then((transport) => transport.close(deadline.left("connections")));
     const closed = Promise.allSettled([this.#publishing.close(timeoutMs), consuming, this.#clients.close(timeoutMs)]);

@@ -6,6 +6,7 @@ import type { Environment, Tls } from "./core/environment.ts";
 import type { Middleware } from "./core/interceptor.ts";
 import type { Manifest } from "./core/manifest.ts";
 import type { Pool, Redis, Registry } from "./core/peers.ts";
+import type { RelayOptions } from "./outbox/relay.ts";
 import type { PublisherLimits } from "./publisher/publisher.ts";
 
 export interface ConnectOptions {
@@ -26,6 +27,11 @@ export interface ConnectOptions {
   /** Further settings for every TLS connection, such as a client certificate. */
   tls?: Pick<ConnectionOptions, "cert" | "key" | "passphrase">;
   publisher?: Partial<PublisherLimits>;
+  /**
+   * Turns the outbox on. With `false`, this process adds rows and another must publish them. Default: `true` for an
+   * app with `outbox: true` in the topology. Any other service has no outbox until it sets this.
+   */
+  relay?: boolean | RelayOptions;
   /** Registers Prometheus metrics with this prom-client registry, or with the default one. */
   metrics?: boolean | Registry;
   /** Gets a line for each retry, parked message, outage and recovery. */

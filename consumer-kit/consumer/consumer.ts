@@ -3,7 +3,7 @@ import type { Subscription } from "../broker/subscription.ts";
 import type { Transport } from "../broker/transport.ts";
 import { describe } from "../core/errors.ts";
 import type { Reporter } from "../core/events.ts";
-import type { Assurance } from "../core/guard.ts";
+import type { Assurance, GuardOutbox } from "../core/guard.ts";
 import { backoffMs, endsWithin, pause } from "../core/timing.ts";
 import type { Clients } from "../stores/clients.ts";
 import { CloseDeadline, type CloseOptions } from "./deadline.ts";
@@ -29,6 +29,7 @@ export interface ConsumerParts {
   /** Copies go over the publishing connection, so that a broker alarm never blocks acknowledgements. */
   publishing: Transport;
   clients: Clients;
+  outbox: GuardOutbox | undefined;
   reporter: Reporter;
   onClosed(): void;
 }

@@ -1,12 +1,12 @@
 import { describe, StoreError } from "../core/errors.ts";
 import type { Reporter } from "../core/events.ts";
-import type { GuardHost } from "../core/guard.ts";
+import type { GuardHost, GuardOutbox } from "../core/guard.ts";
 import type { Clients } from "../stores/clients.ts";
 
 /** What a consumer offers its guard. `background` collects the work that `close()` waits for. */
 export function guardHost(
   { queue, name }: { queue: string; name: string },
-  { clients, reporter }: { clients: Clients; reporter: Reporter },
+  { clients, reporter, outbox }: { clients: Clients; reporter: Reporter; outbox?: GuardOutbox },
   closed: AbortSignal,
   background: Set<Promise<unknown>>,
 ): GuardHost {
@@ -15,6 +15,7 @@ export function guardHost(
     backed: false,
     closed,
     database: clients.database,
+    outbox,
     redis: () => clients.redis(),
     mysql: () => clients.mysql(),
     storeError: (store, cause) =>

@@ -1,6 +1,7 @@
 import type { Database } from "./database.ts";
 import type { Message, Unchecked } from "./message.ts";
 import type { Pool, Redis } from "./peers.ts";
+import type { OutboxPublish } from "./publish-options.ts";
 
 /**
  * What a guard promises about a handler's effects. No guard loses a message.
@@ -64,6 +65,21 @@ export interface Guard<Context = object, Body = Unchecked, Promised extends Assu
   open(host: GuardHost): GuardRun<Context, Body> | Promise<GuardRun<Context, Body>>;
 }
 
+/** The kit's outbox, as a SQL guard uses it. */
+export interface GuardOutbox {
+  /** Starts relaying from the guard's database, which is the `source` of the other methods too. */
+  open(source: Database | Pool): Promise<void>;
+  /** Runs a handler with the `publish` that adds rows in `tx`. `onLate` hears of a call after the handler has ended. */
+  lend(
+    source: object,
+    tx: unknown,
+    handler: (publish: OutboxPublish) => Promise<void>,
+    listeners: { onAdd: () => void; onLate: (error: Error) => void },
+  ): Promise<void>;
+  /** A handler's transaction with outbox rows has ended. */
+  wake(source: object): void;
+}
+
 /** What a consumer offers its guard. */
 export interface GuardHost {
   /** The name that scopes keys. */
@@ -74,6 +90,8 @@ export interface GuardHost {
   readonly closed: AbortSignal;
   /** What `connect()` was given as `database`. Without one, the kit's database is `mysql()`. */
   readonly database?: Database;
+  /** @internal */
+  readonly outbox?: GuardOutbox;
   redis(): Promise<Redis>;
   mysql(): Promise<Pool>;
   /** Reports a store's error that the guard works around. */

@@ -3,6 +3,7 @@ import { describe, StoreError } from "../core/errors.ts";
 import type { GuardHost, GuardRun, Job } from "../core/guard.ts";
 import { requireInteger } from "../core/limits.ts";
 import type { Pool } from "../core/peers.ts";
+import { noOutbox, type OutboxPublish } from "../core/publish-options.ts";
 import { openStore } from "../stores/open-store.ts";
 import type { GuardRecord } from "../stores/sql/handler-run.ts";
 import { requireColumns } from "../stores/sql/rows.ts";
@@ -37,6 +38,8 @@ export interface OnDatabase<Tx> {
 /** What every SQL guard gives its handler. */
 export interface SqlContext<Tx = KitTransaction> {
   tx: Tx;
+  /** Adds a message to the outbox, in `tx`. It is published if the handler's work commits, and never otherwise. */
+  publish: OutboxPublish;
 }
 
 /** A guard's statements for some jobs. It calls `handle` for those that are fresh, with its own part of the context. */
@@ -62,6 +65,8 @@ interface Needs {
   isInbox?: boolean;
 }
 
+const LATE_PUBLISH = "The kit refused a publish that came after its handler had ended";
+
 /** Opens a guard's database. Throws if the set-up is wrong. A server that is only down is waited for. */
 export async function openSql(
   host: GuardHost,
@@ -73,8 +78,11 @@ export async function openSql(
   const { xa = true } = options;
   if (typeof xa !== "boolean") throw new TypeError(`xa must be true or false, but is ${JSON.stringify(xa)}`);
   if (options.database && options.pool) throw new TypeError("Give a guard `database` or `pool`, not both");
-  const store = await openStore(options.database ?? options.pool ?? host.database ?? (await host.mysql()));
+  const source = options.database ?? options.pool ?? host.database ?? (await host.mysql());
+  const store = await openStore(source);
   const answered = await checkSetup(host, store, timeoutMs, needs);
+  const { outbox } = host;
+  await outbox?.open(source);
   const transactions = new Transactions(store, host, { layer: needs.layer, timeoutMs, idleTimeoutMs, xa });
   const inbox = needs.isInbox ? needs.table : answered && (await findInbox(store, timeoutMs));
   const starts = inbox ? sqlStartCounter(store, store.dialect.quote(inbox), host.consumer) : undefined;
@@ -82,11 +90,22 @@ export async function openSql(
     store,
     timeoutMs,
     run(body) {
-      const run: GuardRun<SqlContext<unknown>> = (jobs, next) =>
-        transactions.run(jobs, (session, lend) =>
-          // The one place where the context of a SQL guard is made.
-          body(session, jobs, (fresh, record, extras) => lend(record, (tx) => next(fresh, { ...extras, tx }))),
+      const run: GuardRun<SqlContext<unknown>> = (jobs, next) => {
+        let added = false;
+        // The one place where the context of a SQL guard is made.
+        const handle = (fresh: Job[], tx: unknown, extras?: object): Promise<void> => {
+          const handler = (publish: OutboxPublish): Promise<void> => next(fresh, { ...extras, tx, publish });
+          if (!outbox) return handler(noOutbox);
+          return outbox.lend(source, tx, handler, {
+            onAdd: () => (added = true),
+            onLate: (error) => host.problem?.(LATE_PUBLISH, error, fresh),
+          });
+        };
+        const ended = transactions.run(jobs, (session, lend) =>
+          body(session, jobs, (fresh, record, extras) => lend(record, (tx) => handle(fresh, tx, extras))),
         );
+        return outbox ? ended.finally(() => added && outbox.wake(source)) : ended;
+      };
       return Object.assign(run, { starts });
     },
   };

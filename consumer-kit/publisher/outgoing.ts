@@ -4,37 +4,11 @@ import { BROKER_KEY_HEADER, isTransportHeader, withoutHeaders } from "../core/he
 import { describe, PublishError, type PublishErrorCode } from "../core/errors.ts";
 import { keyPart } from "../core/keys.ts";
 import { MAX_RETENTION_MS, requireInteger } from "../core/limits.ts";
+import type { PublishOptions } from "../core/publish-options.ts";
 import { brokerKey } from "../core/records.ts";
 import { checkHeaders, checkProperties } from "./encodable.ts";
 
-export interface PublishOptions {
-  /** What consumers deduplicate by, unless they have a `key`. Default: a new UUIDv7. At most 255 bytes. */
-  messageId?: string;
-  /** What the broker deduplicates by, within this exchange and routing key. Default: the message id. */
-  key?: string | number | bigint;
-  /**
-   * Say so when an earlier publish of this message failed or its outcome is unknown, as after a crash. It then goes
-   * without the broker key, because a dedup exchange remembers the key of a message that no queue stored.
-   */
-  resend?: boolean;
-  /** When a duplicate cannot be told from a refusal: fail (the default), or send it again without the broker key. */
-  ifUnproven?: "fail" | "resend";
-  /** Default: the publisher's `timeoutMs`. */
-  timeoutMs?: number;
-  headers?: Record<string, unknown>;
-  /** Default: `application/json`, or `application/octet-stream` for bytes. */
-  contentType?: string;
-  contentEncoding?: string;
-  correlationId?: string;
-  replyTo?: string;
-  type?: string;
-  appId?: string;
-  priority?: number;
-  /** Seconds since 1970. */
-  timestamp?: number;
-  /** The broker discards the message if it is still queued after this long. */
-  expirationMs?: number;
-}
+export type { PublishOptions };
 
 export interface Keyed extends Outgoing {
   messageId: string;

@@ -109,6 +109,7 @@ export async function testKit({ topology, ...options }: TestKitOptions = {}): Pr
     } finally {
       recorders.delete(record);
     }
+    await kit.flushOutbox();
     return outcomes;
   }
 

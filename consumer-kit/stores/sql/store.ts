@@ -1,3 +1,4 @@
+import type { Row } from "../../core/database.ts";
 import { StoreError } from "../../core/errors.ts";
 import type { BeginOptions, Dialect, Driver, Refused, Sql } from "./dialect.ts";
 import { Monitor } from "./monitor.ts";
@@ -33,6 +34,24 @@ export class SqlStore<Tx = unknown> {
     return this.slots.run(owner, () =>
       driver.use((held) => work(new Session(dialect, held, dialect.control(held, this.#refused), timeoutMs))),
     );
+  }
+
+  /** Runs one query that takes no lock, in as few round trips as the library allows. Any failure is a `StoreError`. */
+  query(sql: string, timeoutMs: number): Promise<Row[]> {
+    return this.session(this, timeoutMs, async (session) => {
+      const { connection } = session;
+      const chained = connection.inTransaction && !connection.ownedByOrm;
+      if (chained) connection.inTransaction = false;
+      try {
+        const rows = await session.read(sql);
+        // With `autocommit=0` the query has begun a transaction, whose snapshot the next user must not get.
+        if (chained || connection.serverInTransaction?.()) await session.write("COMMIT");
+        return rows;
+      } catch (error) {
+        await session.abort();
+        throw new StoreError(this.dialect.name, error);
+      }
+    });
   }
 
   /** Runs a short transaction of the kit's own, once. Any failure is a `StoreError`, with the server's error as its cause. */
