@@ -8,6 +8,8 @@ const { line, depth, take } = await openStack();
 test.each([
   { type: "quorum", guard: "inbox", at: [0], dies: "in the handler" },
   { type: "classic", guard: "inbox", at: [50], dies: "in the handler" },
+  // After each death the message is first busy, until the dead process's lease has run out.
+  { type: "classic", guard: "redis", at: [0], dies: "in the handler" },
   { type: "classic", guard: "none", at: [0], dies: "in the decoder" },
   { type: "classic", guard: "none", at: [0], dies: "in the handler", redis: false },
   { type: "quorum", guard: "inbox", at: [0], dies: "in the handler", ordered: true },
