@@ -6,9 +6,12 @@ import { AsyncResource } from "node:async_hooks";
 const MAX_TURN_MS = 50;
 const MAX_STARTS = 1024;
 
+/** The least time between two increases of `allowed`. */
+const RAMP_MS = 4;
+
 /**
  * How many handlers may start in one turn. It begins at one and doubles while turns are short, because a handler that
- * blocks after an `await` shows its cost only when the turn ends.
+ * blocks after an `await` shows its cost only later.
  */
 let allowed = 1;
 let started = 0;
@@ -34,12 +37,16 @@ function mayStart(): boolean {
 }
 
 function endTurn(): void {
-  if (performance.now() - turnBegan >= MAX_TURN_MS) {
-    allowed = 1;
+  const tookMs = performance.now() - turnBegan;
+  if (tookMs >= MAX_TURN_MS) {
+    allowed = Math.max(1, Math.floor((started * MAX_TURN_MS) / tookMs));
+    started = Infinity;
     // This immediate may have run before any timer. The next one runs after the timers that are due.
     return void setImmediate(beginTurn);
   }
-  if (started >= allowed) allowed = Math.min(2 * allowed, MAX_STARTS);
+  if (waiting.length === 0 || allowed === MAX_STARTS) return beginTurn();
+  if (tookMs < RAMP_MS) return void setTimeout(endTurn, RAMP_MS);
+  allowed = Math.min(2 * allowed, MAX_STARTS);
   beginTurn();
 }
 

@@ -8,15 +8,18 @@ import { service } from "./support/supervisor.ts";
 const { line, depth } = await openStack();
 const guard = unguarded();
 
-test("handlers that block for longer than a lease in all still take effect once, with two workers", async () => {
-  const q = await line();
-  await q.send(...withIds(...ids(30)));
-  const workers = [1, 2].map(() => service(q.env, { queue: q.name, guard: "redis", blocksMs: 100 }));
-  const lines = () => workers.flatMap((worker) => worker.lines);
-  await expect.poll(() => lines().filter((line) => line === "processed")).toHaveLength(30);
-  expect(await q.effects()).toEqual(ids(30));
-  expect(lines()).not.toContain("lease-lost");
-});
+test.each([0, 2])(
+  "handlers that await %i ms and then block still take effect once, with two workers",
+  async (delayMs) => {
+    const q = await line();
+    await q.send(...ids(30).map((messageId) => ({ messageId, body: { delayMs } })));
+    const workers = [1, 2].map(() => service(q.env, { queue: q.name, guard: "redis", blocksMs: 100 }));
+    const lines = () => workers.flatMap((worker) => worker.lines);
+    await expect.poll(() => lines().filter((line) => line === "processed")).toHaveLength(30);
+    expect(await q.effects()).toEqual(ids(30));
+    expect(lines()).not.toContain("lease-lost");
+  },
+);
 
 test.each(["at once", "after an await"])("timers run between handlers that block %s", async (when) => {
   const q = await line();

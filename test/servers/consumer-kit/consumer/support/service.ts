@@ -35,8 +35,8 @@ await kit.consume(
   },
   async ({ body, messageId, attempt }, { tx }) => {
     if (dies && body === "poison") die();
-    if (blocksMs) Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, blocksMs);
     if (body.delayMs) await sleep(body.delayMs);
+    if (blocksMs) Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, blocksMs);
     await (tx ?? pool).execute("INSERT INTO effects (queue, id) VALUES (?, ?)", [queue, messageId]);
     if (attempt <= body.failures) throw new Error("told to fail");
   },
