@@ -67,7 +67,8 @@ export class RetryRouter {
   async renew({ delivery }: Task): Promise<boolean> {
     const { exchange, readyKey: routingKey } = this.#plan.retry;
     if (routingKey === undefined || !this.#transport.up) return false;
-    const copy = { exchange, routingKey, ...copyOf(delivery, { [HEADERS.redelivered]: true }) };
+    const redelivered = delivery.fields.redelivered || undefined;
+    const copy = { exchange, routingKey, ...copyOf(delivery, { [HEADERS.redelivered]: redelivered }) };
     const answer = this.#sender.send(copy);
     if (await endsWithin(RENEW_TIMEOUT_MS, answer)) return (await answer).kind === "acked";
     this.#sender.withdraw(copy);

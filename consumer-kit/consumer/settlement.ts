@@ -15,6 +15,9 @@ export interface SettlementParts {
   idle(): void;
 }
 
+/** How long a busy message keeps its place in a full prefetch, before it moves to the back of its queue. */
+const MAX_BUSY_MS = 2000;
+
 /** Carries out what was decided for a delivery: an acknowledgement, another pass, a retry or parking. */
 export class Settlement {
   /** The deliveries that are neither acknowledged nor known to be back in their queue. */
@@ -50,11 +53,19 @@ export class Settlement {
 
   /** Offers the task again soon, and charges no attempt. */
   hold(task: Task, busyLayer?: string): void {
-    if (busyLayer !== undefined && !task.reportedBusy) {
-      task.reportedBusy = true;
+    if (busyLayer !== undefined && task.busySince === undefined) {
+      task.busySince = performance.now();
       this.#report(task, { status: "busy", layer: busyLayer });
     }
-    this.#parts.dispatcher.delay(task, backoffMs(task.holds++, 20, 1000));
+    const delay = (): void => this.#parts.dispatcher.delay(task, backoffMs(task.holds++, 20, 1000));
+    if (busyLayer !== undefined && this.#blocksQueue(task)) void this.renew(task).then((renewed) => renewed || delay());
+    else delay();
+  }
+
+  /** Busy messages that fill the prefetch keep the broker from delivering unrelated ones. */
+  #blocksQueue({ orderKey, busySince = Infinity }: Task): boolean {
+    const full = this.unsettled.size >= this.#parts.plan.prefetch;
+    return full && orderKey === undefined && performance.now() - busySince >= MAX_BUSY_MS;
   }
 
   /** Charges an attempt. The message is retried after its next delay, or parked if it has none or cannot succeed. */

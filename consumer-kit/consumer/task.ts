@@ -39,7 +39,8 @@ export class Task implements Job {
   /** How often the task was held back at no charge. */
   holds = 0;
   leasesLost = 0;
-  reportedBusy = false;
+  /** When a guard first found the task busy. */
+  busySince: number | undefined;
   /** When a guard first found the task too early. */
   earlySince: number | undefined;
 

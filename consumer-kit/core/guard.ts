@@ -60,7 +60,7 @@ export interface Guard<Context = object, Body = Unchecked, Promised extends Assu
   /** It commits after `next`, so no guard that records success may run inside it. */
   readonly transactional?: boolean;
   /** @internal Messages of one row wait for each other, in delivery order. */
-  rowOf?(this: void, message: Message<Body>): { id: string; version: bigint | undefined };
+  readonly rowOf?: (message: Message<Body>) => { id: string; version: bigint | undefined };
   /** Called once for each consumer. */
   open(host: GuardHost): GuardRun<Context, Body> | Promise<GuardRun<Context, Body>>;
 }

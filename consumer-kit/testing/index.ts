@@ -55,7 +55,7 @@ export interface TestKit<Tx = Transaction> {
    * Puts a message in a queue, and resolves with its outcomes once it is finished. Retries follow without their delays.
    * To deliver a message again, pass the same `messageId`.
    */
-  deliver(this: void, queue: string, body: unknown, options?: DeliverOptions): Promise<OutcomeEvent[]>;
+  deliver: (queue: string, body: unknown, options?: DeliverOptions) => Promise<OutcomeEvent[]>;
   /** What the service has published, directly or through its outbox. These messages are routed to no queue. */
   published: SentMessage[];
   parked: ParkedMessage[];

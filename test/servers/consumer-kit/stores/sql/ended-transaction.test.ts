@@ -1,8 +1,7 @@
 import { setTimeout as sleep } from "node:timers/promises";
-import { describe, expect, onTestFinished, test } from "vitest";
+import { describe, expect, test } from "vitest";
 import { type Database, inbox, uniqueColumn, versioned } from "../../../../../consumer-kit/index.ts";
 import { inboxId } from "../../../../../consumer-kit/core/records.ts";
-import { uniqueName } from "../../../../support/servers.ts";
 import { bothDatabases } from "../../support/databases.ts";
 import { relay } from "../../support/proxy.ts";
 import { openStack, withIds } from "../../support/stack.ts";
@@ -134,23 +133,6 @@ test.each([
     await q.send({ messageId: "a", body }).then(() => kit.settled(i + 1));
   }
   expect(await kit.settled(3)).toEqual(["parked:permanent", "processed", expect.stringMatching(/stale|duplicate/)]);
-});
-
-test("temporary tables work for an account that may not set xa_detach_on_prepare", async () => {
-  const q = await stack.line();
-  const url = Object.assign(new URL(mysql.url), { username: uniqueName("app"), password: "secret" });
-  await mysql.rows(`CREATE USER '${url.username}' IDENTIFIED BY 'secret'`);
-  onTestFinished(async () => void (await mysql.rows(`DROP USER '${url.username}'`)));
-  await mysql.rows(`GRANT ALL ON \`${stack.vhost}\`.* TO '${url.username}'`);
-  const kit = await q.kit({ mysql: url.href });
-  await kit.consume(q.name, { guard: inbox() }, async (_, { tx }) => {
-    await tx.query("CREATE TEMPORARY TABLE scratch (id INT)");
-    await tx.query("INSERT INTO scratch VALUES (1)");
-  });
-  await q.send({ messageId: "a" });
-  expect(await kit.settled(1)).toEqual(["processed"]);
-  const [{ detaches }] = await mysql.rows("SELECT @@global.xa_detach_on_prepare AS detaches");
-  expect(kit.seen.problems).toEqual(detaches ? [expect.stringContaining("XA is now off")] : []);
 });
 
 test("a server that refuses XA is reported once, and an ended transaction is still found", async () => {

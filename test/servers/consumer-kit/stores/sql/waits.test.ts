@@ -12,31 +12,35 @@ const stack = await openStack();
 describe.each(await bothDatabases(stack))("on $name", (db) => {
   const isMysql = db.name === "MySQL";
 
-  test("messages that wait for one row hold up no other, and are not charged", async () => {
-    const [q, other] = [await stack.line(), await stack.line()];
-    const { options } = db.open();
-    await db.rows("CREATE TABLE hot (id INT PRIMARY KEY, n INT)");
-    await db.rows("INSERT INTO hot VALUES (1, 0)");
-    const holder = await db.open(1).borrow();
-    await holder.query("BEGIN");
-    await holder.query("SELECT * FROM hot FOR UPDATE");
-    const kit = await q.kit(options);
-    let calls = 0;
-    const handler = (m: any, { tx }: any) =>
-      m.messageId.startsWith("m") && (calls++, tx.query("UPDATE hot SET n = n + 1 WHERE id = 1"));
-    await kit.consume(q.name, { guard: inbox(), prefetch: 200, timeoutMs: 700 }, handler);
-    await (
-      await other.kit(options)
-    ).consume(other.name, { guard: inbox() }, (m, { tx }) => db.effect(tx, other.name, "far"));
-    await q.send(...withIds(...ids(120)));
-    await expect.poll(() => calls).toBeGreaterThanOrEqual(16);
-    await Promise.all([q.send({ messageId: "near" }), other.send({ messageId: "far" })]);
-    await expect.poll(() => db.effects(other.name), { timeout: 15_000 }).toEqual(["far"]);
-    await expect.poll(kit.labels, { timeout: 15_000 }).toContain("processed");
-    await holder.query("COMMIT").finally(() => holder.release());
-    expect(tally(await kit.settled(121))).toEqual({ processed: 121 });
-    expect(await db.rows("SELECT n FROM hot")).toEqual([{ n: 120 }]);
-  });
+  test.each([200, 60])(
+    "120 messages that wait for one row hold up no other, with a prefetch of %i",
+    async (prefetch) => {
+      const [q, other] = [await stack.line(), await stack.line()];
+      const { options } = db.open();
+      await db.rows("DROP TABLE IF EXISTS hot");
+      await db.rows("CREATE TABLE hot (id INT PRIMARY KEY, n INT)");
+      await db.rows("INSERT INTO hot VALUES (1, 0)");
+      const holder = await db.open(1).borrow();
+      await holder.query("BEGIN");
+      await holder.query("SELECT * FROM hot FOR UPDATE");
+      const kit = await q.kit(options);
+      let calls = 0;
+      const handler = (m: any, { tx }: any) =>
+        m.messageId.startsWith("m") && (calls++, tx.query("UPDATE hot SET n = n + 1 WHERE id = 1"));
+      await kit.consume(q.name, { guard: inbox(), prefetch, timeoutMs: 700 }, handler);
+      await (
+        await other.kit(options)
+      ).consume(other.name, { guard: inbox() }, (m, { tx }) => db.effect(tx, other.name, "far"));
+      await q.send(...withIds(...ids(120)));
+      await expect.poll(() => calls).toBeGreaterThanOrEqual(16);
+      await Promise.all([q.send({ messageId: "near" }), other.send({ messageId: "far" })]);
+      await expect.poll(() => db.effects(other.name), { timeout: 15_000 }).toEqual(["far"]);
+      await expect.poll(kit.labels, { timeout: prefetch > 120 ? 15_000 : 60_000 }).toContain("processed");
+      await holder.query("COMMIT").finally(() => holder.release());
+      expect(tally(await kit.settled(121))).toEqual({ processed: 121 });
+      expect(await db.rows("SELECT n FROM hot")).toEqual([{ n: 120 }]);
+    },
+  );
 
   test("a handler that times out while the server is silent is not charged", async () => {
     const q = await stack.line();
