@@ -1,5 +1,6 @@
 import { DEDUPLICATION } from "../topology/broker-objects.ts";
 import { MAX_TTL_MS } from "../topology/duration.ts";
+import { GATE, GATE_MAX_KEYS, GATE_TARGET, GATE_WINDOW } from "../topology/gates.ts";
 import { show } from "./finding.ts";
 
 export interface ValueType {
@@ -40,7 +41,7 @@ export const QUEUE_TYPES = ["classic", "quorum", "stream"];
 
 /** The queue arguments of RabbitMQ 4.2. */
 export const QUEUE_ARGUMENTS = new Map<string, QueueArgument>([
-  ["x-queue-type", { ...oneOf(...QUEUE_TYPES), queueTypes: QUEUE_TYPES }],
+  ["x-queue-type", { ...oneOf(...QUEUE_TYPES, GATE), queueTypes: [...QUEUE_TYPES, GATE] }],
   ["x-expires", { ...integer(1, MAX_TTL_MS), queueTypes: notStream }],
   ["x-message-ttl", { ...integer(0, MAX_TTL_MS), queueTypes: notStream }],
   ["x-dead-letter-exchange", { ...text, queueTypes: notStream }],
@@ -70,6 +71,7 @@ export const QUEUE_ARGUMENTS = new Map<string, QueueArgument>([
   ["x-initial-cluster-size", { ...integer(1), queueTypes: stream }],
 ]);
 
+export const GATE_ARGUMENTS = [GATE_TARGET, GATE_WINDOW, GATE_MAX_KEYS];
 export const CACHE_ARGUMENTS = ["x-cache-size", "x-cache-ttl", "x-cache-persistence"];
 /** The plugins' names, on whichever object they belong. The last is a message's header. */
 export const DEDUP_NAMES = [DEDUPLICATION, ...CACHE_ARGUMENTS, "x-deduplication-header"];

@@ -9,6 +9,7 @@ import {
   type Queue,
   SINGLE_ACTIVE_CONSUMER,
 } from "./broker-objects.ts";
+import { gateArguments, storingQueue } from "./gates.ts";
 import * as names from "./names.ts";
 import type { ExchangeSettings, QueueSettings, Topology } from "./schema.ts";
 
@@ -89,7 +90,9 @@ export function compileFor(topology: Topology, version: string | undefined): Bro
 function probedQueues(parts: Part[], publishes: string[]): string[] {
   const exchanges = new Map(parts.flatMap((part) => part.exchanges).map((each) => [each.name, each]));
   const bindings = parts.flatMap((part) => part.bindings);
-  const dedupQueues = parts.flatMap((part) => part.queues).filter((each) => each.arguments[DEDUPLICATION] === true);
+  const queues = parts.flatMap((part) => part.queues);
+  const dedupQueues = queues.filter((each) => each.arguments[DEDUPLICATION] === true);
+  const stores = new Map(queues.map((each) => [each.name, storingQueue(each)]));
   const probed = publishes.flatMap((first) => {
     // A set grows while it is iterated, so this walks everything that a publish can reach.
     const reached = { exchange: new Set([first]), queue: new Set<string>() };
@@ -101,7 +104,7 @@ function probedQueues(parts: Part[], publishes: string[]): string[] {
     const deduplicates =
       dedupQueues.some(({ name }) => reached.queue.has(name)) ||
       [...reached.exchange].some((name) => exchanges.get(name)?.type === DEDUPLICATION);
-    return deduplicates ? [...reached.queue] : [];
+    return deduplicates ? [...reached.queue].map((name) => stores.get(name) ?? name) : [];
   });
   return [...new Set(probed)].filter((name) => !exchanges.has(name));
 }
@@ -141,11 +144,15 @@ function compileExchange(topology: Topology, name: string, settings: ExchangeSet
   };
 }
 
-/** Each queue has its own exchange for retrying and parking, because the default exchange would reach every queue. */
+/**
+ * Each queue has its own exchange for retrying and parking, because the default exchange would reach every queue.
+ * A gate takes the declared bindings only: retries and replays must not be taken for duplicates.
+ */
 function compileQueue(topology: Topology, name: string, settings: QueueSettings, unlimited: Arguments): Part {
   if (settings.plain) return compilePlainQueue(topology, name, settings);
   const retry = names.retryExchange(name);
   const delays = [...new Set(settings.retry)];
+  const gate = settings.gate && gateFor(name, settings.gate);
   const deadLetterTo = (key: string): Arguments => ({
     "x-dead-letter-exchange": retry,
     "x-dead-letter-routing-key": key,
@@ -166,6 +173,7 @@ function compileQueue(topology: Topology, name: string, settings: QueueSettings,
         ...(settings.maxLength && { "x-max-length": settings.maxLength, "x-overflow": "reject-publish" }),
         ...settings.arguments,
       }),
+      ...(gate ? [gate] : []),
       ...delays.map((delayMs) =>
         queue(names.delayQueue(name, delayMs), {
           ...unlimited,
@@ -177,12 +185,16 @@ function compileQueue(topology: Topology, name: string, settings: QueueSettings,
       queue(names.parkedQueue(name), unlimited),
     ],
     bindings: [
-      ...declaredBindings(topology, settings.bind, "queue", name),
+      ...declaredBindings(topology, settings.bind, "queue", gate?.name ?? name),
       binding(retry, "queue", name, names.READY_KEY),
       binding(retry, "queue", names.parkedQueue(name), names.PARKED_KEY),
       ...delays.map((delayMs) => binding(retry, "queue", names.delayQueue(name, delayMs), names.delayKey(delayMs))),
     ],
   };
+}
+
+function gateFor(target: string, { window, maxKeys }: NonNullable<QueueSettings["gate"]>): Part["queues"][number] {
+  return queue(names.gate(target, window, maxKeys), gateArguments(target, window, maxKeys));
 }
 
 function compilePlainQueue(topology: Topology, name: string, settings: QueueSettings): Part {

@@ -17,6 +17,9 @@ export const parkedQueue = (queue: string): string => `${queue}.parked`;
 /** Named after its settings, so that a new window is a new exchange, bound before the old one goes. */
 export const dedupeExchange = (exchange: string, windowMs: number, maxKeys: number): string =>
   `${exchange}.dedupe.${formatDuration(windowMs)}.${maxKeys}`;
+/** Likewise. The gates of one queue share its keys, and the plugin requires the queue's name and a dot first. */
+export const gate = (queue: string, windowMs: number, maxKeys: number): string =>
+  `${queue}.gate.${windowMs}.${maxKeys}`;
 export const routingExchange = (exchange: string): string => `${exchange}.routed`;
 
 /** Users are shared by all vhosts of a broker, so two topologies may each have an app of one name. */

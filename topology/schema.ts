@@ -63,19 +63,19 @@ export const exchangeType = z.custom<(typeof BUILT_IN_TYPES)[number] | `x-${stri
   },
 );
 
+const dedupeWindow = z.strictObject({
+  window: milliseconds,
+  maxKeys: count,
+  /** The expected peak of new keys a second. The rules check that `maxKeys` lasts for the window. */
+  ratePerSecond: z.number().positive().optional(),
+});
+
 const exchange = z
   .strictObject({
     type: exchangeType,
     ...plainness,
     /** Drops a second copy of a key for `window`. Past `maxKeys`, keys are forgotten early. */
-    dedupe: z
-      .strictObject({
-        window: milliseconds,
-        maxKeys: count,
-        /** The expected peak of new keys a second. The rules check that `maxKeys` lasts for the window. */
-        ratePerSecond: z.number().positive().optional(),
-      })
-      .optional(),
+    dedupe: dedupeWindow.optional(),
     /** What happens to a message that matches no binding: kept in `oncemq.unroutable`, or returned to its publisher. */
     unroutable: z.enum(["keep", "return"]).optional(),
     bind,
@@ -89,8 +89,13 @@ const queue = z
     /** The default is "classic". Only a plain queue can be a stream. */
     type: z.enum(["classic", "quorum", "stream"]).optional(),
     ...plainness,
-    /** Refuses a second copy of a key while the first is queued or unacknowledged. Classic queues only. */
-    dedupe: z.boolean().default(false),
+    /**
+     * On a quorum queue, `{ window, maxKeys }` drops a second copy of a key for `window` after the first was stored. It
+     * needs the bundled plugin. On a classic queue, `true` refuses a second copy while the first is in the queue.
+     */
+    dedupe: z
+      .union([z.boolean(), dedupeWindow], { error: "Must be true, false or { window, maxKeys }" })
+      .default(false),
     /** Delivers to one consumer at a time, so that the kit's `orderBy` holds across processes. The default is false. */
     ordered: z.boolean().optional(),
     bind,
@@ -106,7 +111,13 @@ const queue = z
     /** Raw arguments, which win over the compiled ones. */
     arguments: rawArguments.default({}),
   })
-  .transform((settings) => ({ ...settings, type: settings.type ?? (settings.plain ? undefined : "classic") }));
+  .transform(({ dedupe, ...settings }) => ({
+    ...settings,
+    type: settings.type ?? (settings.plain ? undefined : "classic"),
+    // The two kinds of deduplication compile to different objects, so each has a field of its own from here on.
+    dedupe: dedupe === true,
+    ...(typeof dedupe === "object" && { gate: dedupe }),
+  }));
 
 export const policyValue = z.union([z.int(), z.string().refine((text) => sentPolicyValue(text) === text)], {
   error: "Must be a whole number, or text that does not read as one: the Pulumi provider can send nothing else",
@@ -167,9 +178,15 @@ export const topologySchema = z
       publishes.forEach((target, i) => refer("exchanges", target, ["apps", name, "publishes", i]));
       consumes.forEach((target, i) => refer("queues", target, ["apps", name, "consumes", i]));
     }
-    for (const [name, { type = "classic", dedupe, ordered }] of Object.entries(value.queues)) {
+    for (const [name, { type = "classic", dedupe, gate, ordered }] of Object.entries(value.queues)) {
       if (dedupe && type !== "classic") {
-        report(["queues", name, "dedupe"], "Only a classic queue deduplicates. Set `dedupe` on its exchange instead");
+        report(
+          ["queues", name, "dedupe"],
+          "Only a classic queue deduplicates with `true`. A quorum queue takes `{ window, maxKeys }`",
+        );
+      }
+      if (gate && type !== "quorum") {
+        report(["queues", name, "dedupe"], 'A window needs `type: "quorum"`. A classic queue takes `dedupe: true`');
       }
       if (ordered && type === "stream") {
         report(["queues", name, "ordered"], "A stream has no single active consumer over AMQP 0-9-1");
@@ -188,7 +205,7 @@ function plainOnly({ type, durable, autoDelete }: ExchangeSettings | QueueSettin
 
 function compiledOnly(settings: ExchangeSettings | QueueSettings): string[] {
   return "retry" in settings
-    ? namesOf({ retry: settings.retry.length > 0, keepRejects: settings.keepRejects })
+    ? namesOf({ retry: settings.retry.length > 0, keepRejects: settings.keepRejects, dedupe: settings.gate })
     : namesOf({ dedupe: settings.dedupe, unroutable: settings.unroutable === "keep" });
 }
 

@@ -18,7 +18,10 @@ export type OutcomeEvent = Outcome & {
 };
 
 export type PublishResult =
-  /** Confirmed. With `unroutable`, the topology has no binding for it, and an alternate exchange kept it. */
+  /**
+   * Confirmed. A quorum queue with `dedupe` confirms a duplicate too, so there it means that this copy or an earlier one
+   * is stored. With `unroutable`, the topology has no binding for it, and an alternate exchange kept it.
+   */
   | { status: "stored"; messageId: string; unroutable: boolean }
   /** A dedup queue holds another copy, or a dedup exchange has seen one. */
   | { status: "duplicate"; messageId: string; layer: "queue" | "exchange" };

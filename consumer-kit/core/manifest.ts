@@ -28,7 +28,10 @@ export interface ExchangeInfo {
 export interface QueueInfo {
   /** `classic`, `quorum` or `stream`. */
   type: string;
+  /** Whether it is a classic dedup queue, which nacks a duplicate. */
   dedupe: boolean;
+  /** Present for a quorum queue with `dedupe`. It acks a duplicate, and remembers only the keys of stored messages. */
+  gated?: true;
   /** Whether a length or size limit can make it refuse a publish. */
   bounded: boolean;
   /** This and the fields below are present only for a queue that the app consumes. */

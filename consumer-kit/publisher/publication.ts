@@ -88,11 +88,12 @@ export class Publication {
 
       const keyed = this.#sending === this.#message;
       if (answer.kind === "returned" && !keyed) throw this.error("unroutable", "matches no binding");
-      if (keyed && this.#message.newKey && losses === 0) {
+      const refused = !keyed || (answer.kind === "nacked" && this.#dependencies.route.onlyGates);
+      if (!refused && this.#message.newKey && losses === 0) {
         this.dropKey(); // The first send of a new key is no duplicate, whatever the manifest suggests.
         continue;
       }
-      const finding: Finding = !keyed
+      const finding: Finding = refused
         ? { is: "refused" }
         : await (answer.kind === "returned" ? this.#explainReturn() : this.#explainNack());
       switch (finding.is) {

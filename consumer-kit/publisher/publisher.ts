@@ -84,7 +84,7 @@ export class Publisher {
       this.#reporter.emit("publishFailed", { exchange, routingKey, error: refusal });
       return Promise.reject(refusal);
     }
-    if (options.resend) publication.dropKey();
+    if (options.resend && !route.onlyGates) publication.dropKey();
     return this.#track(publication, message, route, timeoutMs);
   }
 

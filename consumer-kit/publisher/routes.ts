@@ -12,6 +12,8 @@ export interface Route {
   windowMs: number;
   /** Only a dedup exchange can leave the message with no queue: the exchanges behind it keep what they cannot route. */
   returnMeansSeen: boolean;
+  /** Gates do all the deduplication on the way. A nack is then a refusal, and a resend can always keep its key. */
+  onlyGates: boolean;
   /** No queue is reached but through an alternate exchange. */
   unroutable: boolean;
   /** The route depends on the headers, and not on the routing key alone. */
@@ -26,6 +28,7 @@ export function routeOf(manifest: Manifest, exchange: string, routingKey: string
     queues: [],
     windowMs: 0,
     returnMeansSeen: true,
+    onlyGates: false,
     unroutable: true,
     readsHeaders: false,
   };
@@ -63,6 +66,11 @@ export function routeOf(manifest: Manifest, exchange: string, routingKey: string
   // With no queue at all, an ack shows that the manifest is out of date, and not that the message went unrouted.
   route.unroutable &&= route.known && route.queues.length > 0;
   route.returnMeansSeen &&= route.known && route.queues.length > 0 && !route.unroutable;
+  route.onlyGates =
+    route.known &&
+    route.windowMs === 0 &&
+    route.queues.some(({ gated }) => gated) &&
+    !route.queues.some(({ dedupe }) => dedupe);
   return route;
 }
 

@@ -2,6 +2,7 @@ import type { ExchangeInfo, Manifest, QueueInfo, RetryRoutes } from "../../consu
 import { Broker } from "../../policies/broker.ts";
 import { DEDUPLICATION, type Policy, type Queue } from "../../topology/broker-objects.ts";
 import { compile } from "../../topology/compile.ts";
+import { gateTarget } from "../../topology/gates.ts";
 import * as names from "../../topology/names.ts";
 import type { Topology } from "../../topology/schema.ts";
 
@@ -25,6 +26,10 @@ export function manifest(topology: Topology, plugin: Manifest["plugin"], app?: s
     outbox: false,
   };
 
+  // A binding to a gate is listed as one to its target, which a kit that knows no gates takes for a plain quorum queue.
+  const gates = new Map(objects.queues.map((queue) => [queue.name, gateTarget(queue)]));
+  const gated = new Set(gates.values());
+
   // A Set yields the items added during iteration, so this loop visits every exchange that a publish can reach.
   const reached = { exchange: new Set(publishes), queue: new Set(consumes) };
   const exchanges = new Map<string, ExchangeInfo>();
@@ -36,7 +41,7 @@ export function manifest(topology: Topology, plugin: Manifest["plugin"], app?: s
       .filter(({ source }) => source === name)
       .map((binding) => ({
         to: binding.destination_type,
-        name: binding.destination,
+        name: (binding.destination_type === "queue" && gates.get(binding.destination)) || binding.destination,
         key: binding.routing_key,
         ...(Object.keys(binding.arguments).length > 0 && { arguments: binding.arguments }),
       }));
@@ -53,6 +58,7 @@ export function manifest(topology: Topology, plugin: Manifest["plugin"], app?: s
       {
         type: broker.queueType(queue),
         dedupe: queue.arguments[DEDUPLICATION] === true,
+        ...(gated.has(queue.name) && { gated: true }),
         bounded: broker.lengthLimit(queue) !== undefined,
         ...(consumes.includes(queue.name) && consumerInfo(topology, broker, queue)),
       },

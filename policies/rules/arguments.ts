@@ -4,6 +4,7 @@ import { show } from "../finding.ts";
 import {
   DEDUP_NAMES,
   EXCHANGE_ARGUMENTS,
+  GATE_ARGUMENTS,
   MIRRORING_ARGUMENTS,
   MIRRORING_KEYS,
   POLICY_KEYS,
@@ -14,7 +15,7 @@ import { errorIf, type Problem, type Rule, warning } from "../rule.ts";
 import { suggest } from "../suggest.ts";
 import { knownEntries } from "../unknown.ts";
 
-const QUEUE_NAMES = [...QUEUE_ARGUMENTS.keys(), ...DEDUP_NAMES, ...MIRRORING_ARGUMENTS];
+const QUEUE_NAMES = [...QUEUE_ARGUMENTS.keys(), ...DEDUP_NAMES, ...GATE_ARGUMENTS, ...MIRRORING_ARGUMENTS];
 const EXCHANGE_NAMES = [...EXCHANGE_ARGUMENTS, ...DEDUP_NAMES];
 /** Without one of these, messages are dropped or duplicates pass. */
 const VITAL = [DEDUPLICATION, "x-dead-letter-exchange", "x-overflow", "alternate-exchange"];

@@ -1,6 +1,6 @@
 import { expect, it } from "vitest";
 import { manifest } from "../../../../infra/base/manifest.ts";
-import { defineTopology } from "../../../../topology/index.ts";
+import { compile, defineTopology } from "../../../../topology/index.ts";
 
 const topologyOf = (input: object) => defineTopology({ vhost: "shop", ...input });
 
@@ -58,4 +58,20 @@ it("counts other people's policies, an operator's, and those that only may apply
     elsewhere: bounded([policy("^other", limit)]),
     outranked: bounded([policy("^pay", harmless, 1), policy("\\Apay", limit), policy("", limit)]),
   }).toEqual({ policy: true, operator: true, tied: true, pcre: true, elsewhere: false, outranked: false });
+});
+
+it("shows a gate as its quorum queue, and lets a publisher probe that queue beside a dedup queue", () => {
+  const topology = topologyOf({
+    exchanges: { orders: { type: "fanout", unroutable: "return" } },
+    queues: {
+      gated: { type: "quorum", dedupe: { window: "1h", maxKeys: 5 }, maxLength: 9, bind: { orders: "" } },
+      classic: { dedupe: true, bind: { orders: "" } },
+    },
+    apps: { shop: { publishes: ["orders"] } },
+  });
+  const { exchanges, queues } = manifest(topology, "bundled", "shop");
+  expect(exchanges.orders!.bindings.map(({ name }) => name)).toEqual(["gated", "classic"]);
+  // A kit that knows no gates reads `dedupe` as "nacks a duplicate".
+  expect(queues.gated).toEqual({ type: "quorum", dedupe: false, gated: true, bounded: true });
+  expect(compile(topology).permissions[0]!.write).toBe("^(classic|gated|orders)$");
 });
