@@ -71,7 +71,7 @@ export function compileFor(topology: Topology, version: string | undefined): Bro
     permissions: Object.entries(topology.apps).map(([name, app]): Permission => ({
       vhost,
       user: names.appUser(vhost, name),
-      configure: only([]),
+      configure: only(app.declares ? [...app.publishes, ...app.consumes] : []),
       write: only([
         ...app.publishes,
         ...probedQueues(parts, app.publishes),

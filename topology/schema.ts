@@ -136,6 +136,11 @@ const app = z.strictObject({
   consumes: z.array(z.string()).default([]),
   /** Creates the outbox tables in the app's database, and makes the kit relay the rows. The default is false. */
   outbox: z.boolean().optional(),
+  /**
+   * Lets the app declare the exchanges that it publishes to and the queues that it consumes, as some frameworks insist
+   * on doing. RabbitMQ has one permission for declaring and deleting, so the app can also delete them. The default is false.
+   */
+  declares: z.boolean().optional(),
   /** On Kubernetes, the namespace that receives this app's Secret. The default is the stack's own. */
   namespace: z
     .string()
@@ -228,5 +233,8 @@ export interface TopologyInput<E extends string, Q extends string> {
   exchanges?: Record<E, Bound<z.input<typeof exchange>, NoInfer<E>>>;
   queues?: Record<Q, Bound<z.input<typeof queue>, NoInfer<E>>>;
   policies?: Record<string, z.input<typeof policy>>;
-  apps?: Record<string, { publishes?: NoInfer<E>[]; consumes?: NoInfer<Q>[]; outbox?: boolean; namespace?: string }>;
+  apps?: Record<
+    string,
+    Omit<z.input<typeof app>, "publishes" | "consumes"> & { publishes?: NoInfer<E>[]; consumes?: NoInfer<Q>[] }
+  >;
 }

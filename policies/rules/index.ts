@@ -9,6 +9,7 @@ import * as dedupQueues from "./dedup-queues.ts";
 import * as dedupRoutes from "./dedup-routes.ts";
 import * as drops from "./drops.ts";
 import * as order from "./order.ts";
+import { appCanDelete } from "./permissions.ts";
 import * as policies from "./policies.ts";
 import * as stack from "./stack.ts";
 import { unchecked } from "./unchecked.ts";
@@ -52,6 +53,7 @@ export const ruleGroups: Record<string, Rule[]> = {
     declarations.reservedName,
     declarations.bindingTargetExists,
     declarations.alternateExchangeExists,
+    appCanDelete,
   ],
   "Dead letters and drops": [
     deadLetters.deadLetterTargetExists,

@@ -52,6 +52,10 @@ const ordered = (retriesMs: number, ...parts: Part[]): CheckInput => ({
   ordered: [{ vhost: "/", queue: "orders", retriesMs }],
 });
 
+const may = (configure: string, ...parts: Part[]): CheckInput => ({
+  objects: { ...objects(parts), permissions: [{ vhost: "/", user: "billing", configure, write: "^$", read: "^$" }] },
+});
+
 const single = { "x-single-active-consumer": true };
 const bundled = { plugin: "bundled" } as const;
 const ttl = { "x-message-ttl": 5000 };
@@ -556,6 +560,15 @@ export const cases: Record<string, Case[]> = {
       [policy("", { expires: 1 }, { "apply-to": "queues" })],
     ),
     warning("unless a plugin", [policy("", { colour: "red" })], [policy("", { "federation-upstream-set": "all" })]),
+  ],
+  "app-can-delete": [
+    warning(
+      'with its messages, by user "billing"',
+      may("^(a\\.b|orders)$", queue("orders")),
+      may("^$", queue("orders")),
+    ),
+    warning("with its bindings", may("^(a\\|b|c)$", exchange("a|b")), may("^(a\\|b|c)$", exchange("a"))),
+    warning("covers both", may("^(orders)$", queue("orders"), exchange("orders")), may(".*", queue("orders"))),
   ],
   "policy-pattern": [
     warning(
