@@ -35,7 +35,9 @@ export const overflowDrops: Rule = {
     "A full queue drops its oldest messages, after their publishes were confirmed, and has no dead-letter exchange.",
   queue(queue, broker) {
     const key = broker.lengthLimit(queue);
-    if (!key || !discardsDeadLetters(queue, broker) || !broker.dropsOldest(queue)) return;
+    // The broker refuses a limit that is not a number, which argument-value reports.
+    if (!key || typeof broker.setting(queue, key) !== "number") return;
+    if (!discardsDeadLetters(queue, broker) || !broker.dropsOldest(queue)) return;
     return `has ${key} ${show(broker.setting(queue, key))} and no dead-letter exchange, so when it is full it drops its oldest messages. Set overflow to "reject-publish", or add a dead-letter exchange.`;
   },
 };
