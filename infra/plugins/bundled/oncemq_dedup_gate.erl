@@ -45,7 +45,18 @@ unregister() -> rabbit_registry:unregister(queue, ?TYPE).
 
 -spec list() -> #{name() => settings()}.
 list() ->
-    #{amqqueue:get_name(Gate) => settings(Gate) || Gate <- rabbit_db_queue:get_all_by_type(?MODULE)}.
+    #{amqqueue:get_name(Gate) => settings(Gate) || Gate <- records(rabbit_khepri:is_enabled())}.
+
+%% On Khepri, `get_all_by_type` searches inside the store's own process. That holds up the store, and finds nothing
+%% if it times out, which would discard every key. So this reads the table that RabbitMQ routes from.
+records(_OnKhepri = true) ->
+    try
+        ets:match_object(rabbit_khepri_queue, amqqueue:pattern_match_on_type(?MODULE))
+    catch
+        error:badarg -> []
+    end;
+records(false) ->
+    rabbit_db_queue:get_all_by_type(?MODULE).
 
 -spec lookup(name()) -> {ok, settings()} | not_found.
 lookup(Name) ->
@@ -265,6 +276,7 @@ info(Gate, all_keys) ->
 info(Gate, Items) ->
     [{Item, item(Item, Gate)} || Item <- Items].
 
+%% No `members` here: the management UI cannot show a queue that has them and lacks `online`.
 -spec format(gate(), map()) -> rabbit_types:infos().
 format(Gate, _Context) ->
     info(Gate, [type, state, messages, messages_ready, messages_unacknowledged, consumers, memory, gate_keys]).

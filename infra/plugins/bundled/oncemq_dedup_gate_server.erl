@@ -7,6 +7,8 @@
 %%   a message with the key is being written    the message waits, and is judged again after that answer
 %%   otherwise                                  the message is written. Its confirm adds the key, on every node
 %%
+%% The ack of a new key waits until a second node has that key, so the key outlives the node that acked it.
+%%
 %% When two nodes ask about one key at the same time, the node whose name sorts first goes ahead. A node that does not
 %% answer is left out, which can only let a duplicate through.
 -module(oncemq_dedup_gate_server).
@@ -17,7 +19,7 @@
 -export([init/1, handle_call/3, handle_cast/2, handle_info/2, format_status/1]).
 
 -define(TICK_MS, 1000).
-%% How long a round waits for a node, and how often it looks whether that node is still there.
+%% How long another node may take to answer, and how often a round looks whether that node is still there.
 -define(ANSWER_MS, 2000).
 -define(ANSWER_POLL_MS, 50).
 %% How soon a key that another node is writing is asked about again.
@@ -64,6 +66,8 @@
     writes = #{} :: #{Id :: integer() => {#publish{}, stamp()}},
     %% The keys of those writes, each with the copies that wait for it, newest first.
     waiting = #{} :: #{key() => [#publish{}]},
+    %% Stored, and acked once another node has their keys.
+    replicating = #{} :: #{reference() => [#publish{}]},
     %% Duplicates under `stamp` that are not yet acked, and whether a check of earlier ones is under way.
     duplicates = [] :: [#publish{}],
     checking = false :: boolean(),
@@ -78,7 +82,7 @@
 
 -spec start_link(rabbit_amqqueue:name(), limits()) -> {pid(), oncemq_dedup_gate_keys:keys()}.
 start_link(Target, Limits) ->
-    {ok, Server} = gen_server:start_link(?MODULE, {Target, Limits}, [{hibernate_after, ?TICK_MS div 2}]),
+    {ok, Server} = gen_server:start_link(?MODULE, {Target, Limits}, []),
     {Server, gen_server:call(Server, keys, infinity)}.
 
 -spec set_limits(pid(), limits()) -> ok.
@@ -100,13 +104,15 @@ publish(Server, ReplyTo, Key, Window, Message) ->
 -spec answer_without_server(term()) -> term().
 answer_without_server({ask, Stamp, From, Round, _Keys}) ->
     oncemq_dedup_peers:send(From, {answer, Stamp, node(), Round, []});
+answer_without_server({confirmed, _Stamp, From, Id, _Batch}) ->
+    oncemq_dedup_peers:send(From, {replicated, Id});
 answer_without_server(_Other) ->
     ok.
 
 -spec init({rabbit_amqqueue:name(), limits()}) -> {ok, #state{}}.
 init({Target, Limits}) ->
     process_flag(trap_exit, true),
-    %% Fewer garbage collections under load. An idle server hibernates, which gives the memory back.
+    %% Fewer garbage collections under load. The server hibernates after each tick, which gives the memory back.
     process_flag(min_heap_size, ?HEAP_WORDS),
     erlang:send_after(?TICK_MS, self(), tick),
     {ok, follow_target(#state{target = Target, limits = Limits, keys = oncemq_dedup_gate_keys:new()})}.
@@ -121,11 +127,15 @@ handle_call({fetched, Stamp, Batches}, _From, State) ->
 handle_cast({limits, Limits}, State) -> {noreply, State#state{limits = Limits}};
 handle_cast(retire, State) -> {noreply, State#state{retired = true}}.
 
--spec handle_info(term(), #state{}) -> {noreply, #state{}} | {stop, shutdown, #state{}}.
-handle_info(tick, #state{retired = true, round = idle, held = [], checking = false, writes = Writes} = State) when
-    map_size(Writes) =:= 0
+-spec handle_info(term(), #state{}) ->
+    {noreply, #state{}} | {noreply, #state{}, hibernate} | {stop, shutdown, #state{}}.
+handle_info(tick, #state{retired = true, round = idle, held = [], checking = false} = State) when
+    map_size(State#state.writes) =:= 0, map_size(State#state.replicating) =:= 0
 ->
     {stop, shutdown, State};
+handle_info(tick, State) ->
+    erlang:send_after(?TICK_MS, self(), tick),
+    {noreply, schedule(trim(start_fetchers(supervise_writer(follow_target(State))))), hibernate};
 handle_info(Message, State) ->
     {noreply, schedule(check_duplicates(handle(Message, State)))}.
 
@@ -157,9 +167,6 @@ handle({current_stamp, stamping, _Stamp}, State) ->
     start_round(follow_target(State));
 handle({current_stamp, {JudgedUnder, Duplicates}, Stamp}, State) ->
     finish_check(JudgedUnder, Stamp, Duplicates, State#state{checking = false});
-handle(tick, State) ->
-    erlang:send_after(?TICK_MS, self(), tick),
-    trim(start_fetchers(supervise_writer(follow_target(State))));
 %% From other nodes
 handle({ask, Stamp, From, Round, Packed}, Before) ->
     {Known, State} =
@@ -176,8 +183,12 @@ handle({answer, Stamp, Node, Id, Known}, #state{round = #round{id = Id} = Round}
         unanswered = [Peer || Peer <- Unanswered, node(Peer) =/= Node]
     },
     continue_round(Answered, merge(Stamp, [Batch || {Time, _} = Batch <- Known, Time =/= busy], State));
-handle({confirmed, Stamp, Batch}, State) ->
+handle({confirmed, Stamp, From, Id, Batch}, State) ->
+    _ = oncemq_dedup_peers:send(From, {replicated, Id}),
     merge(Stamp, [Batch], follow_peer(Stamp, State));
+handle({replicated, Id}, #state{replicating = Replicating} = State) when is_map_key(Id, Replicating) ->
+    answer(settled, map_get(Id, Replicating)),
+    State#state{replicating = maps:remove(Id, Replicating)};
 handle({fetch, Stamp, From, Cursor}, Before) ->
     #state{stamp = Own, keys = Keys} = State = follow_peer(Stamp, Before),
     maybe
@@ -360,9 +371,15 @@ finish_writes(Outcome, Unordered, #state{writes = Writes, waiting = Waiting, sta
     Finished = [Write || Id <- Ids, #{Id := Write} <- [Writes]],
     Keys = [Key || {#publish{key = Key}, _} <- Finished, Key =/= none],
     Confirmed = [Key || Outcome =:= settled, {#publish{key = Key}, Under} <- Finished, Key =/= none, Under =:= Stamp],
-    %% The other nodes are told first, so that a publisher which has its confirm can count on the key.
-    State = remember(Confirmed, Before),
-    answer(Outcome, [Publish || {Publish, _} <- Finished]),
+    Publishes = [Publish || {Publish, _} <- Finished],
+    State =
+        case Confirmed of
+            [] ->
+                answer(Outcome, Publishes),
+                Before;
+            _ ->
+                remember(Confirmed, Publishes, Before)
+        end,
     State#state{
         writes = maps:without(Ids, Writes),
         waiting = maps:without(Keys, Waiting),
@@ -400,13 +417,21 @@ clock() -> erlang:monotonic_time(millisecond).
 
 %% Keys
 
-remember([], State) ->
-    State;
-remember(Confirmed, #state{target = Target, stamp = Stamp, keys = Keys} = State) ->
-    Now = oncemq_dedup_gate_keys:now(),
-    Notice = {confirmed, Stamp, {Now, oncemq_dedup_gate_keys:pack(Confirmed)}},
+%% Adds the keys on every node. The publishes are acked when the first other node has them, or none answers.
+remember(Confirmed, Publishes, State) ->
+    #state{target = Target, stamp = Stamp, keys = Keys, replicating = Replicating} = State,
+    {Id, Now} = {make_ref(), oncemq_dedup_gate_keys:now()},
+    Notice = {confirmed, Stamp, self(), Id, {Now, oncemq_dedup_gate_keys:pack(Confirmed)}},
     [oncemq_dedup_gate_registry:send(Node, Target, Notice) || Node <- nodes()],
-    trim(State#state{keys = oncemq_dedup_gate_keys:add(Now, Confirmed, Keys)}).
+    Added = trim(State#state{keys = oncemq_dedup_gate_keys:add(Now, Confirmed, Keys)}),
+    case oncemq_dedup_peers:others() of
+        [] ->
+            answer(settled, Publishes),
+            Added;
+        _ ->
+            erlang:send_after(?ANSWER_MS, self(), {replicated, Id}),
+            Added#state{replicating = Replicating#{Id => Publishes}}
+    end.
 
 merge(Stamp, [_ | _] = Batches, #state{stamp = Stamp, keys = Keys} = State) ->
     Add = fun({Time, Packed}, Acc) -> oncemq_dedup_gate_keys:add(Time, oncemq_dedup_gate_keys:unpack(Packed), Acc) end,

@@ -29,7 +29,7 @@ stamp(Target) ->
 %% Blocks for as long as the metadata store has no leader, or this node is in a minority.
 -spec current_stamp(name()) -> stamp().
 current_stamp(Target) ->
-    case catch_up(?CATCH_UP_MS) andalso reaches_majority() of
+    case catch_up(?CATCH_UP_MS) of
         true ->
             ensure_stamp(Target);
         false ->
@@ -37,18 +37,26 @@ current_stamp(Target) ->
             current_stamp(Target)
     end.
 
-%% A Khepri leader that is cut off does not know that it was replaced, and takes its own metadata for current.
-reaches_majority() ->
-    not rabbit_khepri:is_enabled() orelse
-        2 * (1 + length(oncemq_dedup_peers:others())) > length(rabbit_khepri:locally_known_nodes()).
-
-%% Waits until this node has every change to the metadata that was made before the call. On Mnesia it always has.
+%% Waits until this node has every change to the metadata that was made before the call.
 -spec catch_up(timeout()) -> boolean().
 catch_up(TimeoutMs) ->
     try
-        not rabbit_khepri:is_enabled() orelse rabbit_khepri:fence(TimeoutMs) =:= ok
+        case rabbit_khepri:is_enabled() of
+            true -> knows_leader(TimeoutMs) andalso rabbit_khepri:fence(TimeoutMs) =:= ok;
+            %% Mnesia writes to every node that it can reach.
+            false -> 2 * (1 + length(oncemq_dedup_peers:others())) > length(mnesia:system_info(db_nodes))
+        end
     catch
         _:_ -> false
+    end.
+
+%% Khepri's fence trusts the last leader that this node heard of. One that was cut off does not know that it was
+%% replaced, also for a while after the partition has healed. A consistent query needs a majority to confirm the leader.
+knows_leader(TimeoutMs) ->
+    Store = rabbit_khepri:get_store_id(),
+    case ra:consistent_query({Store, node()}, {erlang, is_tuple, []}, TimeoutMs) of
+        {ok, _, Leader} -> ra_leaderboard:lookup_leader(Store) =:= Leader;
+        _ -> false
     end.
 
 -spec ensure_stamp(name()) -> stamp().
