@@ -1,5 +1,5 @@
 /** A vhost of one test's own, and a plain AMQP client that tells what the broker answered to each publish. */
-import amqp, { type ConfirmChannel, type Options } from "amqplib";
+import amqp, { type Channel, type ConfirmChannel, type Options } from "amqplib";
 import { onTestFinished } from "vitest";
 import { api } from "../../../../infra/clients/management.ts";
 import { type sharedBroker, uniqueName } from "../../../support/servers.ts";
@@ -28,6 +28,12 @@ export async function sandbox(broker: Broker) {
       broker.management.put(api`policies/${vhost}/policy`, { pattern, definition }),
     deletePolicy: () => broker.management.delete(api`policies/${vhost}/policy`),
   };
+}
+
+/** amqplib has no calls for transactions. They are class 90, and a reply is the method after its request. */
+export function transaction(channel: Channel, method: "select" | "commit" | "rollback"): Promise<unknown> {
+  const id = (90 << 16) + { select: 10, commit: 20, rollback: 30 }[method];
+  return (channel as any).rpc(id, {}, id + 1);
 }
 
 export async function connect(url: string) {

@@ -1,6 +1,6 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { describe, expect, test } from "vitest";
-import { type Client, DEDUP, KEY } from "./client.ts";
+import { type Client, DEDUP, KEY, transaction } from "./client.ts";
 import { conformance, EMPTY_KEYS, KEY_PAIRS, ODD_KEYS, range, SIMILAR_NAMES, tally } from "./conformance.ts";
 
 const twice = async ({ emit }: Client, exchange: string, key: unknown = "k", headers = {}) => [
@@ -115,12 +115,9 @@ conformance(({ open, either, bundledOnly }) => {
       const { connection, exchange, emit, drain } = await open();
       const name = await exchange();
       const channel = await connection.createChannel();
-      // amqplib has no calls for transactions. They are class 90, and a reply is the method after its request.
-      const tx = (method: number) => (channel as any).rpc((90 << 16) + method, {}, (90 << 16) + method + 1);
-      const [SELECT, ROLLBACK] = [10, 30];
-      await tx(SELECT);
+      await transaction(channel, "select");
       channel.publish(name, "", Buffer.from("k"), { headers: { [KEY]: "k" } });
-      await tx(ROLLBACK);
+      await transaction(channel, "rollback");
       expect([await emit(name, "k"), await emit(name, "j")]).toEqual(["return", "ack"]);
       expect(await drain(name)).toEqual(["j"]);
     });

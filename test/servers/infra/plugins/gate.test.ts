@@ -2,7 +2,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { beforeAll, expect, test } from "vitest";
 import { api } from "../../../../infra/clients/management.ts";
 import { sharedBroker } from "../../../support/servers.ts";
-import { type Broker, KEY, sandbox } from "./client.ts";
+import { type Broker, KEY, sandbox, transaction } from "./client.ts";
 import { EMPTY_KEYS, KEY_PAIRS, ODD_KEYS, onEachSeries, range, tally } from "./conformance.ts";
 import { addGate, consumeAll, fill, gateArguments, gated, ONE_MESSAGE, QUORUM } from "./gate.ts";
 
@@ -43,14 +43,12 @@ onEachSeries("a gate on one node", (series) => {
     for (const key of [...keys, ...keys, "last"]) send(key);
     await expect.poll(() => client.count(target)).toBeGreaterThanOrEqual(1001);
 
-    // amqplib has no methods for transactions. These are the ids of tx.select, tx.commit and tx.rollback.
-    const tx = (method: number) => (channel as any).rpc(90 * 65536 + method, {}, 90 * 65536 + method + 1);
-    await tx(10);
+    await transaction(channel, "select");
     send("in a transaction");
-    await tx(30);
+    await transaction(channel, "rollback");
     send("in a transaction");
     send("in a transaction");
-    await tx(20);
+    await transaction(channel, "commit");
     expect(await consumeAll(client, target)).toEqual([...keys, "last", "in a transaction"]);
   });
 
@@ -161,7 +159,7 @@ onEachSeries("a gate on one node", (series) => {
     expect([await client.send(gate, "k"), await client.send(gate, "j")]).toEqual(["nack", "nack"]);
     expect(await shown(client.vhost, gate)).toMatchObject({ state: "down", gate_keys: 0 });
 
-    for (const _ of range(2)) {
+    for (let round = 0; round < 2; round++) {
       await client.queue(QUORUM, target);
       expect(await tally(["k", "k", "j"].map((key) => client.send(gate, key)))).toEqual({ ack: 3 });
       expect(await client.drain(target)).toEqual(["k", "j"]);
@@ -257,7 +255,8 @@ onEachSeries("a gate on one node", (series) => {
     await management.put(api`policies/${vhost}/all`, { pattern: "", definition: { "max-length": 100 } });
     const properties = { headers: { [KEY]: "k" } };
     const message = { routing_key: "q.gate", properties, payload: "k", payload_encoding: "string" };
-    for (const _ of range(2)) await management.send("POST", api`exchanges/${vhost}/amq.default/publish`, message);
+    for (let round = 0; round < 2; round++)
+      await management.send("POST", api`exchanges/${vhost}/amq.default/publish`, message);
     expect(await drain("q")).toEqual(["k"]);
 
     const gate = { type: "oncemq-gate", state: "running", arguments: gateArguments("q"), messages: 0, gate_keys: 1 };

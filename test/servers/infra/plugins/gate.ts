@@ -1,4 +1,5 @@
 /** Declares gates, and reads their targets. */
+import { expect } from "vitest";
 import { uniqueName } from "../../../support/servers.ts";
 import type { Client } from "./client.ts";
 
@@ -29,6 +30,11 @@ export async function gated(client: Client, settings?: Settings, targetArguments
 /** Publishes without keys until the queue refuses, since a quorum queue may pass its limit by a few messages. */
 export async function fill({ send }: Client, queue: string) {
   while ((await send(queue, undefined, { body: "filler" })) === "ack");
+}
+
+/** Resends under the same key until the broker confirms. */
+export async function store({ send }: Client, gate: string, key: string) {
+  await expect.poll(() => send(gate, key)).toBe("ack");
 }
 
 /** Empties a queue of any length, and gives the bodies in order. */
