@@ -8,15 +8,21 @@ import {
   type Queue,
 } from "../topology/broker-objects.ts";
 import { HIGH_DELIVERY_LIMIT } from "../topology/compile.ts";
+import { gateTarget } from "../topology/gates.ts";
 import { parkedQueue, retryExchange } from "../topology/names.ts";
 import { cached, groupBy, scoped } from "./collections.ts";
 import type { BrokerDescription, CheckInput } from "./input.ts";
 import { type Capability, PLUGINS } from "./plugins.ts";
 import { APPLY_TO, PolicyIndex, unsupportedKeys } from "./policy-index.ts";
-import { UnknownValue } from "./unknown.ts";
+import { ifKnown, UnknownValue } from "./unknown.ts";
 
 /** Where an argument and a policy both give one of these, the lower wins. */
 const LIMITS = ["expires", "message-ttl", "max-length", "max-length-bytes", "delivery-limit", "consumer-timeout"];
+
+function gatesByTarget({ objects }: Broker): Map<string, Queue[]> {
+  const gates = objects.queues.filter((queue) => ifKnown(() => gateTarget(queue)));
+  return groupBy(gates, (gate) => scoped(gate.vhost, gateTarget(gate) as string));
+}
 
 /** What a rule can ask about the objects around the one that it judges. No answer scans all of them. */
 export class Broker {
@@ -73,8 +79,16 @@ export class Broker {
     return this.#bindingsFrom.get(scoped(vhost, name)) ?? [];
   }
 
-  bindingsTo({ vhost, name }: Queue): Binding[] {
-    return this.#bindingsTo.get(scoped(vhost, name)) ?? [];
+  /** Includes the bindings to the queue's gates. */
+  bindingsTo(queue: Queue): Binding[] {
+    return [queue, ...this.gatesOf(queue)].flatMap(
+      ({ vhost, name }) => this.#bindingsTo.get(scoped(vhost, name)) ?? [],
+    );
+  }
+
+  /** The gates that forward to this queue. */
+  gatesOf({ vhost, name }: Queue): Queue[] {
+    return this.once(gatesByTarget).get(scoped(vhost, name)) ?? [];
   }
 
   /** Call it before concluding from an absence: where a preview hides objects, the rule counts as unchecked. */
@@ -178,11 +192,12 @@ export class Broker {
     return this.#plugin !== undefined && !PLUGINS[this.#plugin][capability];
   }
 
-  /** Undefined when the version is not known. */
-  isAtLeast(major: number, minor = 0): boolean | undefined {
-    const [actualMajor, actualMinor = 0] = this.description.version?.match(/\d+/g)?.map(Number) ?? [];
+  /** Undefined when the version is not known. A version without a patch number counts as the newest of its series. */
+  isAtLeast(major: number, minor = 0, patch = 0): boolean | undefined {
+    const [actualMajor, actualMinor = 0, actualPatch = Infinity] =
+      this.description.version?.match(/\d+/g)?.map(Number) ?? [];
     if (actualMajor === undefined) return undefined;
-    return actualMajor === major ? actualMinor >= minor : actualMajor > major;
+    return (actualMajor - major || actualMinor - minor || actualPatch - patch) >= 0;
   }
 
   /** Runs `derive` once a check, for a rule that needs an index of its own. */

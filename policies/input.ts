@@ -1,7 +1,7 @@
 import { z } from "zod";
 import type { BrokerObjects, Policy } from "../topology/broker-objects.ts";
 import { compileFor } from "../topology/compile.ts";
-import { dedupeExchange } from "../topology/names.ts";
+import { dedupeExchange, gate as gateName } from "../topology/names.ts";
 import type { Topology } from "../topology/schema.ts";
 import type { Subject } from "./finding.ts";
 
@@ -34,6 +34,8 @@ export interface CheckInput {
   stack?: StackDescription;
   /** The expected peak of new keys at a dedup exchange. */
   rates?: { vhost: string; exchange: string; perSecond: number }[];
+  /** The same at a gate. */
+  gateRates?: { vhost: string; gate: string; perSecond: number }[];
   /** The queues that are declared as `ordered`, each with the sum of its retry delays. */
   ordered?: { vhost: string; queue: string; retriesMs: number }[];
   /** The objects are about to be declared one by one, rather than exported or loaded from a definitions file. */
@@ -51,8 +53,13 @@ export function topologyInput(topology: Topology, broker?: BrokerDescription, st
     const exchange = dedupeExchange(name, dedupe.window, dedupe.maxKeys);
     return [{ vhost: topology.vhost, exchange, perSecond: dedupe.ratePerSecond }];
   });
+  const gateRates = Object.entries(topology.queues).flatMap(([name, { gate }]) =>
+    gate?.ratePerSecond
+      ? { vhost: topology.vhost, gate: gateName(name, gate.window, gate.maxKeys), perSecond: gate.ratePerSecond }
+      : [],
+  );
   const ordered = Object.entries(topology.queues).flatMap(([queue, { ordered, retry }]) =>
     ordered ? { vhost: topology.vhost, queue, retriesMs: retry.reduce((sum, delayMs) => sum + delayMs, 0) } : [],
   );
-  return { objects: compileFor(topology, broker?.version), broker, stack, rates, ordered, declaring: true };
+  return { objects: compileFor(topology, broker?.version), broker, stack, rates, gateRates, ordered, declaring: true };
 }

@@ -1,6 +1,7 @@
 import { DEDUPLICATION } from "../topology/broker-objects.ts";
 import { MAX_TTL_MS } from "../topology/duration.ts";
 import { GATE, GATE_MAX_KEYS, GATE_TARGET, GATE_WINDOW } from "../topology/gates.ts";
+import type { Broker } from "./broker.ts";
 import { show } from "./finding.ts";
 
 export interface ValueType {
@@ -40,7 +41,7 @@ const notStream = ["classic", "quorum"];
 export const QUEUE_TYPES = ["classic", "quorum", "stream"];
 
 /** The queue arguments of RabbitMQ 4.2. */
-export const QUEUE_ARGUMENTS = new Map<string, QueueArgument>([
+const QUEUE_ARGUMENTS = new Map<string, QueueArgument>([
   ["x-queue-type", { ...oneOf(...QUEUE_TYPES, GATE), queueTypes: [...QUEUE_TYPES, GATE] }],
   ["x-expires", { ...integer(1, MAX_TTL_MS), queueTypes: notStream }],
   ["x-message-ttl", { ...integer(0, MAX_TTL_MS), queueTypes: notStream }],
@@ -71,6 +72,27 @@ export const QUEUE_ARGUMENTS = new Map<string, QueueArgument>([
   ["x-initial-cluster-size", { ...integer(1), queueTypes: stream }],
 ]);
 
+const NEW_IN_4_3 = new Map<string, QueueArgument>([
+  ["x-consumer-disconnected-timeout", { ...integer(0), queueTypes: quorum }],
+  ["x-delayed-retry-type", { ...oneOf("all", "failed", "returned", "disabled"), queueTypes: quorum, lenient: "value" }],
+  ["x-delayed-retry-min", { ...integer(1), queueTypes: quorum, lenient: "value" }],
+  ["x-delayed-retry-max", { ...integer(1), queueTypes: quorum, lenient: "value" }],
+]);
+
+function argumentsOf(broker: Broker): Map<string, QueueArgument> {
+  const known = new Map(QUEUE_ARGUMENTS);
+  const is43 = broker.isAtLeast(4, 3);
+  if (is43 === false) return known;
+  // A broker of unknown version may be one that ignores these.
+  for (const [name, argument] of NEW_IN_4_3)
+    known.set(name, is43 ? argument : { ...argument, lenient: "value and type" });
+  if (broker.isAtLeast(4, 3, 2)) known.set("x-consumer-timeout", { ...integer(0), queueTypes: quorum });
+  return known;
+}
+
+/** The queue arguments of the broker's version. */
+export const queueArguments = (broker: Broker): Map<string, QueueArgument> => broker.once(argumentsOf);
+
 export const GATE_ARGUMENTS = [GATE_TARGET, GATE_WINDOW, GATE_MAX_KEYS];
 export const CACHE_ARGUMENTS = ["x-cache-size", "x-cache-ttl", "x-cache-persistence"];
 /** The plugins' names, on whichever object they belong. The last is a message's header. */
@@ -97,9 +119,11 @@ export const EXCHANGE_ARGUMENTS = [
 
 const ARGUMENT_ONLY = /^x-(queue-type|max-priority|single-active-consumer|quorum-.*)$/;
 
+export const needs43 = (policyKey: string): boolean => NEW_IN_4_3.has(`x-${policyKey}`);
+
 /** The keys of a policy's definition, with the type of each where it is checked. */
 export const POLICY_KEYS = new Map<string, ValueType | undefined>([
-  ...[...QUEUE_ARGUMENTS]
+  ...[...QUEUE_ARGUMENTS, ...NEW_IN_4_3]
     .filter(([name]) => !ARGUMENT_ONLY.test(name))
     .map(([name, type]): [string, ValueType] => [name.slice(2), type]),
   ["alternate-exchange", text],

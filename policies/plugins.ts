@@ -15,6 +15,8 @@ export const PLUGINS = {
     khepriCluster: true,
     /** An exchange without bindings keeps no key. */
     skipsUnbound: true,
+    /** It has the queue type that deduplicates for a quorum queue. */
+    gates: true,
   },
   community: {
     application: "rabbitmq_message_deduplication",
@@ -24,6 +26,7 @@ export const PLUGINS = {
     anyName: false,
     khepriCluster: false,
     skipsUnbound: false,
+    gates: false,
   },
 };
 

@@ -1,16 +1,19 @@
 import { type Binding, DEDUPLICATION, type Exchange, type Queue } from "../topology/broker-objects.ts";
+import { gateTarget } from "../topology/gates.ts";
 import type { Broker } from "./broker.ts";
 import { cached, groupBy, scoped } from "./collections.ts";
 import { TopicIndex } from "./topic-index.ts";
 import { ifKnown } from "./unknown.ts";
 
-/** A place on a message's way: an exchange with one routing key, a set of bindings, or a queue. */
+/** A place on a message's way: an exchange with one routing key, a set of bindings, a gate, or a queue. */
 export interface Step {
   next: Step[];
   previous: Step[];
   exchange?: Exchange;
   /** A queue's next steps are those of its dead letters. */
   queue?: Queue;
+  /** A gate stores nothing, so its step has no `queue`, and leads on to its target. */
+  gate?: Queue;
   /** Where the message goes from here depends on what it carries. */
   uncertain?: boolean;
 }
@@ -40,6 +43,7 @@ export class Routes {
   readonly steps: Step[] = [];
   readonly #broker: Broker;
   readonly #queues = new Map<Queue, Step>();
+  readonly #gates = new Map<Queue, Step>();
   readonly #publishes = new Map<string, Step>();
   readonly #groups = new Map<Binding[], { queues: Step; exchanges: string[] }>();
   readonly #indexes = new Map<Binding[], BindingIndex>();
@@ -107,7 +111,7 @@ export class Routes {
     if (exchange.name === "") {
       step.uncertain = key === undefined;
       const queue = key === undefined ? undefined : this.#broker.queue(vhost, key);
-      if (queue) link(step, this.at(queue));
+      if (queue) link(step, this.#arrive(queue));
       return;
     }
 
@@ -143,13 +147,23 @@ export class Routes {
       for (const { vhost, destination, destination_type } of bindings) {
         const queue = this.#broker.queue(vhost, destination);
         if (destination_type === "exchange") exchanges.add(destination);
-        else if (queue) link(queues, this.at(queue));
+        else if (queue) link(queues, this.#arrive(queue));
       }
       return { queues, exchanges: [...exchanges] };
     });
   }
 
-  #step(place: Pick<Step, "exchange" | "queue">): Step {
+  #arrive(queue: Queue): Step {
+    const name = ifKnown(() => gateTarget(queue));
+    if (name === undefined) return this.at(queue);
+    return cached(this.#gates, queue, () => {
+      const [step, target] = [this.#step({ gate: queue }), this.#broker.queue(queue.vhost, name)];
+      if (target) link(step, this.at(target));
+      return step;
+    });
+  }
+
+  #step(place: Pick<Step, "exchange" | "gate" | "queue">): Step {
     const step = { next: [], previous: [], ...place };
     this.steps.push(step);
     return step;

@@ -1,5 +1,6 @@
 import { type Arguments, DEDUPLICATION } from "../../topology/broker-objects.ts";
 import { HIGH_DELIVERY_LIMIT } from "../../topology/compile.ts";
+import type { Broker } from "../broker.ts";
 import { show } from "../finding.ts";
 import {
   DEDUP_NAMES,
@@ -8,14 +9,19 @@ import {
   MIRRORING_ARGUMENTS,
   MIRRORING_KEYS,
   POLICY_KEYS,
-  QUEUE_ARGUMENTS,
   QUEUE_TYPES,
+  queueArguments,
 } from "../known-arguments.ts";
 import { errorIf, type Problem, type Rule, warning } from "../rule.ts";
 import { suggest } from "../suggest.ts";
 import { knownEntries } from "../unknown.ts";
 
-const QUEUE_NAMES = [...QUEUE_ARGUMENTS.keys(), ...DEDUP_NAMES, ...GATE_ARGUMENTS, ...MIRRORING_ARGUMENTS];
+const queueNames = (broker: Broker): string[] => [
+  ...queueArguments(broker).keys(),
+  ...DEDUP_NAMES,
+  ...GATE_ARGUMENTS,
+  ...MIRRORING_ARGUMENTS,
+];
 const EXCHANGE_NAMES = [...EXCHANGE_ARGUMENTS, ...DEDUP_NAMES];
 /** Without one of these, messages are dropped or duplicates pass. */
 const VITAL = [DEDUPLICATION, "x-dead-letter-exchange", "x-overflow", "alternate-exchange"];
@@ -35,7 +41,7 @@ export const unknownArgument: Rule = {
   severity: "error",
   description:
     "RabbitMQ ignores an argument that it does not know. An error when it is a misspelling of one that prevents loss or duplicates, and otherwise a warning.",
-  queue: (queue) => unknownNames(queue.arguments, QUEUE_NAMES),
+  queue: (queue, broker) => unknownNames(queue.arguments, broker.once(queueNames)),
   exchange: (exchange) => unknownNames(exchange.arguments, EXCHANGE_NAMES),
 };
 
@@ -47,7 +53,7 @@ export const argumentValue: Rule = {
   *queue(queue, broker) {
     const args = queue.arguments;
     for (const [name, value] of knownEntries(args)) {
-      const known = QUEUE_ARGUMENTS.get(name);
+      const known = queueArguments(broker).get(name);
       if (!known || known.accepts(value)) continue;
       // The MQTT plugin declares queues of a type of its own.
       if (name === "x-queue-type" && value === "rabbit_mqtt_qos0_queue") continue;
@@ -92,12 +98,12 @@ export const queueTypeRefuses: Rule = {
     if (!QUEUE_TYPES.includes(type)) return;
     const origin = Object.hasOwn(queue.arguments, "x-queue-type") ? "" : " by default";
     for (const name of Object.keys(queue.arguments)) {
-      const known = QUEUE_ARGUMENTS.get(name);
+      const known = queueArguments(broker).get(name);
       if (!known || known.queueTypes.includes(type) || known.lenient === "value and type") continue;
       // Old brokers let a classic queue have any argument, so their exports hold such queues.
       yield errorIf(
         type !== "classic" || broker.isAtLeast(3, 10) !== false,
-        `is a ${type} queue${origin} and has ${name}, so RabbitMQ 4 refuses it. Remove the argument, or set x-queue-type to ${known.queueTypes.map(show).join(" or ")}.`,
+        `is a ${type} queue${origin} and has ${name}, so RabbitMQ ${broker.isAtLeast(4, 3) ? broker.description.version : 4} refuses it. Remove the argument, or set x-queue-type to ${known.queueTypes.map(show).join(" or ")}.`,
       );
     }
     if (type !== "classic" && (!queue.durable || queue.auto_delete)) {
@@ -113,7 +119,7 @@ export const ineffectiveSetting: Rule = {
   *queue(queue, broker) {
     const type = broker.queueType(queue);
     for (const name of Object.keys(queue.arguments)) {
-      const known = QUEUE_ARGUMENTS.get(name);
+      const known = queueArguments(broker).get(name);
       if (known?.lenient === "value and type" && !known.queueTypes.includes(type)) {
         yield `has ${name}, which a ${type} queue ignores. Remove it.`;
       }
@@ -143,16 +149,38 @@ function obsolete(key: string, value: unknown): string | undefined {
   return undefined;
 }
 
+const denied = (feature: string): string => `RabbitMQ 4.3 refuses unless deprecated_features.permit.${feature} is set.`;
+
+/** The same for the queue arguments that RabbitMQ 4.3 refuses. */
+function refusedBy43(key: string, value: unknown): string | undefined {
+  if (key === "queue-version" && value === 1) return "RabbitMQ 4.3 refuses, as version 1 is gone. Remove it.";
+  return key === "queue-master-locator" ? `${denied("queue_master_locator")} Use queue-leader-locator.` : undefined;
+}
+
+const MAX_HASH_WILDCARDS = 2;
+
 export const removedFeature: Rule = {
   name: "removed-feature",
   severity: "error",
   description:
-    "RabbitMQ 4 has no mirrored or lazy queues, nor version 1 of classic queues. An error for a mirroring policy on a broker known to be version 4 or later, which refuses it, and otherwise a warning.",
-  *queue(queue) {
+    "RabbitMQ 4 has no mirrored or lazy queues, nor version 1 of classic queues. RabbitMQ 4.3 also refuses transient queues, `x-queue-master-locator` and, from 4.3.5, a topic binding with three `#`. An error where the broker's version is known to refuse the declaration, and otherwise a warning.",
+  *queue(queue, broker) {
+    const is43 = broker.isAtLeast(4, 3) === true;
     for (const [name, value] of knownEntries(queue.arguments)) {
-      const fate = name.startsWith("x-") && obsolete(name.slice(2), value);
-      if (fate) yield warning(`has ${name} ${show(value)}, which ${fate}`);
+      if (!name.startsWith("x-")) continue;
+      const refusal = is43 ? refusedBy43(name.slice(2), value) : undefined;
+      const fate = refusal ?? obsolete(name.slice(2), value);
+      if (fate) yield errorIf(refusal !== undefined, `has ${name} ${show(value)}, which ${fate}`);
     }
+    if (is43 && !queue.durable) yield `is not durable, which ${denied("transient_nonexcl_queues")} Make it durable.`;
+  },
+  binding({ vhost, source, routing_key: key }, broker) {
+    const count = key.split(".").filter((word) => word === "#").length;
+    if (count <= MAX_HASH_WILDCARDS || broker.exchange(vhost, source)?.type !== "topic") return;
+    return errorIf(
+      broker.isAtLeast(4, 3, 5) === true,
+      `has ${count} "#" in its routing key, which RabbitMQ refuses from 4.3.5 on. Use at most ${MAX_HASH_WILDCARDS}.`,
+    );
   },
   *policy({ definition }, broker) {
     const mirroring = MIRRORING_KEYS.filter((key) => Object.hasOwn(definition, key));

@@ -10,7 +10,7 @@ export function onDedupExchange(judge: (exchange: Exchange, broker: Broker) => V
 }
 
 /** Both plugins read a string of digits as a number, since some clients can send nothing else. */
-function positiveInteger(value: unknown): number | undefined {
+export function positiveInteger(value: unknown): number | undefined {
   const number = typeof value === "string" && /^\d+$/.test(value) ? Number(value) : value;
   return typeof number === "number" && Number.isInteger(number) && number > 0 ? number : undefined;
 }
@@ -62,14 +62,17 @@ export const dedupCacheTooSmall: Rule = {
     "At the rate that a topology states, more keys arrive in one window than the cache holds, so duplicates pass inside the window.",
   exchange: onDedupExchange(({ vhost, name, arguments: args }, broker) => {
     const rate = broker.once(rates).get(scoped(vhost, name));
-    if (rate === undefined) return;
-    const [size, ttlMs] = [positiveInteger(args["x-cache-size"]), positiveInteger(args["x-cache-ttl"])];
-    if (!size || !ttlMs) return;
-    const needed = Math.ceil((rate * ttlMs) / 1000);
-    if (size >= needed) return;
-    return `holds ${size} keys, but ${rate} a second for ${ttlMs} ms makes ${needed}, so keys are evicted early and duplicates pass. Raise maxKeys to ${needed}, or shorten the window.`;
+    return rate === undefined ? undefined : tooFewKeys(rate, args["x-cache-size"], args["x-cache-ttl"]);
   }),
 };
+
+export function tooFewKeys(rate: number, maxKeys: unknown, window: unknown): Verdict {
+  const [size, ttlMs] = [positiveInteger(maxKeys), positiveInteger(window)];
+  if (!size || !ttlMs) return;
+  const needed = Math.ceil((rate * ttlMs) / 1000);
+  if (size >= needed) return;
+  return `holds ${size} keys, but ${rate} a second for ${ttlMs} ms makes ${needed}, so keys are evicted early and duplicates pass. Raise maxKeys to ${needed}, or shorten the window.`;
+}
 
 export const dedupCacheDisk: Rule = {
   name: "dedup-cache-disk",

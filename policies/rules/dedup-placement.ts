@@ -1,4 +1,5 @@
 import { type Arguments, DEDUPLICATION, type Exchange, type Queue } from "../../topology/broker-objects.ts";
+import { isGate } from "../../topology/gates.ts";
 import type { Broker } from "../broker.ts";
 import { groupBy } from "../collections.ts";
 import { show } from "../finding.ts";
@@ -44,7 +45,7 @@ export const dedupArgumentMisplaced: Rule = {
     misplaced(
       queue.arguments,
       (name) => name === DEDUPLICATION,
-      () => broker.asksToDeduplicate(queue),
+      () => broker.asksToDeduplicate(queue) || isGate(queue),
     ),
   exchange: ({ type, arguments: args }) =>
     misplaced(

@@ -1,4 +1,5 @@
 import { DEDUPLICATION } from "../../topology/broker-objects.ts";
+import { GATE, isGate } from "../../topology/gates.ts";
 import { groupBy } from "../collections.ts";
 import { show } from "../finding.ts";
 import { fansOut } from "../routes.ts";
@@ -12,9 +13,9 @@ export const dedupQueueType: Rule = {
   queue(queue, broker) {
     if (!broker.asksToDeduplicate(queue)) return;
     const type = broker.queueType(queue);
-    if (type === "classic") return;
+    if (type === "classic" || type === GATE) return;
     const origin = Object.hasOwn(queue.arguments, "x-queue-type") ? "" : " by its vhost's default";
-    return `is a ${type} queue${origin}, which ignores ${DEDUPLICATION} and keeps every duplicate. Set x-queue-type to "classic", or put a dedup exchange in front.`;
+    return `is a ${type} queue${origin}, which ignores ${DEDUPLICATION} and keeps every duplicate. Set x-queue-type to "classic", or put a gate or a dedup exchange in front.`;
   },
 };
 
@@ -83,7 +84,7 @@ export const dedupQueueSharedPublish: Rule = {
       if (group.length < 2) continue;
       const queues = group.flatMap(({ vhost, destination }) => broker.queue(vhost, destination) ?? []);
       const dedup = queues.find((queue) => broker.deduplicates(queue));
-      const plain = queues.find((queue) => !broker.deduplicates(queue));
+      const plain = queues.find((queue) => !broker.deduplicates(queue) && !isGate(queue));
       if (!dedup || !plain) continue;
       yield `routes one message to the dedup queue ${show(dedup.name)} and the plain queue ${show(plain.name)}, so a duplicate is nacked although the plain queue stores it, once for each resend. Deduplicate at the exchange instead.`;
       return;

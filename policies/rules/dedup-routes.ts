@@ -58,6 +58,7 @@ function deadLetterSearch(isTarget: (step: Step, broker: Broker) => boolean) {
 
 const dedupExchangeOnTheWay = deadLetterSearch(({ exchange }) => exchange?.type === DEDUPLICATION);
 const dedupQueueAtTheEnd = deadLetterSearch(({ queue }, broker) => queue !== undefined && broker.deduplicates(queue));
+const gateOnTheWay = deadLetterSearch(({ gate }) => gate !== undefined);
 const allLoops = (broker: Broker): Map<Queue, Queue[]> => cycles(broker.once(routes).steps, () => true);
 
 export const deadLetterThroughDedupExchange: Rule = {
@@ -72,6 +73,21 @@ export const deadLetterThroughDedupExchange: Rule = {
       found.certain,
       `${found.certain ? "dead-letters" : "can dead-letter"} through the dedup exchange ${show(found.target.exchange?.name)}, which drops a message whose key it has seen, so retries vanish. Dead-letter to an exchange that bypasses it.`,
     );
+  },
+};
+
+export const deadLetterThroughGate: Rule = {
+  name: "dead-letter-through-gate",
+  severity: "warning",
+  description:
+    "Dead letters or retries pass a gate, which drops those whose key its target has stored. A loop that starts at the target passes, since a gate lets its target's own dead letters through.",
+  queue(queue, broker) {
+    const found = gateOnTheWay(queue, broker);
+    const target = found?.target.next[0]?.queue;
+    if (!target) return;
+    const loop = broker.once(allLoops).get(queue);
+    if (loop !== undefined && loop === broker.once(allLoops).get(target)) return;
+    return `${found.certain ? "dead-letters" : "can dead-letter"} through the gate ${show(found.target.gate?.name)}, so a retry that keeps its key is dropped as a duplicate. Dead-letter to an exchange that is bound to ${show(target.name)} itself.`;
   },
 };
 

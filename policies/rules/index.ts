@@ -8,6 +8,7 @@ import * as dedupPlacement from "./dedup-placement.ts";
 import * as dedupQueues from "./dedup-queues.ts";
 import * as dedupRoutes from "./dedup-routes.ts";
 import * as drops from "./drops.ts";
+import * as gates from "./gates.ts";
 import * as order from "./order.ts";
 import { appCanDelete } from "./permissions.ts";
 import * as policies from "./policies.ts";
@@ -21,6 +22,14 @@ export const ruleGroups: Record<string, Rule[]> = {
     dedupPlacement.dedupArgumentMisplaced,
     dedupPlacement.dedupNameCollision,
     dedupPlacement.dedupNameTooLong,
+  ],
+  Gates: [
+    gates.gatePlugin,
+    gates.gateArguments,
+    gates.gateTargetExists,
+    gates.gateBypassed,
+    gates.gateTooSmall,
+    dedupRoutes.deadLetterThroughGate,
   ],
   "Dedup queues": [
     dedupQueues.dedupQueueType,

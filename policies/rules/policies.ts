@@ -1,7 +1,7 @@
 import type { Exchange, Queue } from "../../topology/broker-objects.ts";
 import type { Broker } from "../broker.ts";
 import { show } from "../finding.ts";
-import { POLICY_KEYS } from "../known-arguments.ts";
+import { needs43, POLICY_KEYS } from "../known-arguments.ts";
 import { APPLY_TO, compilePattern, unsupportedKeys } from "../policy-index.ts";
 import { errorIf, type Rule, type Verdict } from "../rule.ts";
 import { suggest } from "../suggest.ts";
@@ -12,7 +12,7 @@ export const policyDefinition: Rule = {
   severity: "error",
   description:
     "The broker refuses a policy with a misspelt key, a bad value, no keys or an unknown `apply-to`. A warning for a key that may be a plugin's.",
-  *policy({ definition, "apply-to": applyTo }) {
+  *policy({ definition, "apply-to": applyTo }, broker) {
     const refused = "so the broker refuses the policy";
     if (!APPLY_TO.has(applyTo)) {
       yield `applies to ${show(applyTo)}, ${refused}. Use one of ${[...APPLY_TO.keys()].join(", ")}.`;
@@ -26,8 +26,17 @@ export const policyDefinition: Rule = {
       yield errorIf(meant !== undefined, `sets the unknown key ${show(key)}, ${refused}${fix}`);
     }
     for (const [key, value] of knownEntries(definition)) {
+      if (needs43(key) && broker.isAtLeast(4, 3) === false) {
+        yield `sets ${key}, which is new in RabbitMQ 4.3, ${refused}. Remove it, or upgrade the broker.`;
+      }
       const type = POLICY_KEYS.get(key);
       if (type && !type.accepts(value)) yield `sets ${key} to ${show(value)}, ${refused}. Use ${type.expected}.`;
+    }
+    const [type, min, max] = ["type", "min", "max"].map((each) => definition[`delayed-retry-${each}`]);
+    if (type !== undefined && type !== "disabled" && min === undefined) {
+      yield `sets delayed-retry-type without delayed-retry-min, ${refused}. Add the shortest delay, in milliseconds.`;
+    } else if (typeof min === "number" && typeof max === "number" && max < min) {
+      yield `sets delayed-retry-max ${max} below delayed-retry-min ${min}, ${refused}. Swap or correct them.`;
     }
     // Reading them all has any unknown value reported as unchecked.
     Object.values(definition);

@@ -13,6 +13,7 @@ import {
   dedupQueue,
   defaultType,
   exchange,
+  gate,
   type Part,
   policy,
   queue,
@@ -310,6 +311,7 @@ export const brokerHarms: Harm[] = [
 ];
 
 export const harmsWithoutPlugin: Harm[] = [
+  refused("gate-plugin", "a gate", [quorum("q"), gate("q")], [quorum("q")]),
   {
     rule: "dedup-plugin-missing",
     title: "a dedup queue keeps a duplicate, like a plain one",
@@ -429,3 +431,75 @@ export const khepriClusterHarm: Harm = {
     return lab.publish(["x"]);
   },
 };
+
+const gated = [quorum("q"), gate("q")];
+const toGate = [...gated, exchange("x", "fanout"), bind("x", "q.gate")];
+
+export const gateHarms: Harm[] = [
+  ...[{ "x-gate-window-ms": undefined }, { "x-gate-max-keys": "10k" }, { "x-max-length": 5 }].map((args) =>
+    refused("gate-arguments", `a gate with a bad ${Object.keys(args).join()}`, [quorum("q"), gate("q", args)], gated),
+  ),
+  refused("gate-arguments", "a gate of another name", [quorum("q"), gate("q", {}, { name: "other" })], gated),
+  refused("gate-arguments", "a quorum queue with a window", [quorum("q", { "x-gate-window-ms": 5 })], [quorum("q")]),
+  refused("gate-target", "a classic target", [queue("q"), gate("q")], gated),
+  {
+    rule: "gate-target",
+    title: "a gate without a target nacks",
+    bad: [[gate("q")], "nack"],
+    good: [gated, "ack"],
+    experiment: (lab) => lab.publish("q.gate"),
+  },
+  {
+    rule: "gate-bypassed",
+    title: "one publish is stored twice",
+    bad: [[...toGate, bind("x", "q")], 2],
+    good: [toGate, 1],
+    experiment: (lab) => lab.publish(["x"]).then(() => lab.stored()),
+  },
+  {
+    rule: "gate-too-small",
+    title: "a duplicate passes inside the window",
+    bad: [[quorum("q"), gate("q", { "x-gate-window-ms": 60_000, "x-gate-max-keys": 2 })], 7],
+    good: [[quorum("q"), gate("q", { "x-gate-window-ms": 60_000, "x-gate-max-keys": 6 })], 6],
+    input: (vhost) => ({ gateRates: [{ vhost, gate: "q.gate", perSecond: 0.1 }] }),
+    async experiment(lab) {
+      for (const key of "abcdefa") await lab.publish("q.gate", key);
+      return lab.stored();
+    },
+  },
+];
+
+const retrying = { "delayed-retry-type": "all", "delayed-retry-min": 5 };
+
+export const harmsOn43: Harm[] = [
+  refused(
+    "removed-feature",
+    "version 1",
+    [queue("q", { "x-queue-version": 1 })],
+    [queue("q", { "x-queue-version": 2 })],
+  ),
+  refused(
+    "removed-feature",
+    "three #",
+    [queue("q"), bind("amq.topic", "q", "#.a.#.#")],
+    [queue("q"), bind("amq.topic", "q", "#.a.#")],
+  ),
+  {
+    rule: "removed-feature",
+    title: "a transient queue",
+    bad: [[queue("q", {}, { durable: false })], "connection closed"],
+    good: [[queue("q")], "declared"],
+  },
+  refused(
+    "policy-definition",
+    "a retry without a delay",
+    [policy("^q", { "delayed-retry-type": "all" })],
+    [policy("^q", retrying)],
+  ),
+  refused(
+    "policy-definition",
+    "a longest delay below the shortest",
+    [policy("^q", { ...retrying, "delayed-retry-max": 4 })],
+    [policy("^q", { ...retrying, "delayed-retry-max": 5, "consumer-disconnected-timeout": 5 })],
+  ),
+];

@@ -10,6 +10,7 @@ import {
   dedupQueue,
   defaultType,
   exchange,
+  gate,
   objects,
   type Part,
   policy,
@@ -65,7 +66,48 @@ const disk = dedupExchange("events", { "x-cache-persistence": "disk" });
 const dead = (type: string, key = "") => [exchange("dead", type), queue("parked"), bind("dead", "parked", key)];
 const full = { "x-max-length": 10, "x-overflow": "reject-publish" };
 
+const gated = [quorum("orders"), gate("orders"), exchange("events", "topic"), bind("events", "orders.gate", "a")];
+const [v42, v43] = [{ version: "4.2.5" }, { version: "4.3.5" }];
+const gateAt = (perSecond: number): CheckInput => ({
+  objects: objects(gated),
+  gateRates: [{ vhost: "/", gate: "orders.gate", perSecond }],
+});
+
 export const cases: Record<string, Case[]> = {
+  "gate-plugin": [
+    error("`plugin: bundled` under oncemq:rabbitmq", on({ plugin: "community" }, ...gated), on(bundled, ...gated)),
+    error("has no plugin", on({ plugin: "none" }, ...gated), gated),
+  ],
+  "gate-arguments": [
+    error("has no x-gate-window-ms", [gate("orders", { "x-gate-window-ms": undefined })], [gate("orders")]),
+    error('"10k"', [gate("orders", { "x-gate-max-keys": "10k" })], [gate("orders", { "x-gate-max-keys": "10" })]),
+    error("has x-gate-target 5", [gate("orders", { "x-gate-target": 5 })], [gate("orders")]),
+    error('with "orders."', [gate("orders", {}, { name: "orders-gate" })], [gate("orders", {}, { name: "orders.a" })]),
+    error("Set it on the target", [gate("orders", { "x-max-length": 5 })], [gate("orders", { "x-owner": "a" })]),
+    error("auto-delete", [gate("orders", {}, { auto_delete: true })], [gate("orders")]),
+    error("is not a gate", [quorum("orders", { "x-gate-window-ms": 5 })], [quorum("orders")]),
+  ],
+  "gate-target": [
+    error("undeclared", [gate("orders")], [gate("orders"), quorum("orders")]),
+    error("classic", [gate("orders"), queue("orders")], [gate("orders"), queue("orders"), defaultType("quorum")]),
+  ],
+  "gate-bypassed": [
+    error("stored twice", [...gated, bind("events", "orders", "a")], gated),
+    warning(
+      "duplicates pass",
+      [...gated, ...dead("fanout"), bind("dead", "orders")],
+      [...gated, ...dead("fanout"), bind("dead", "orders"), delay("dead")],
+    ),
+  ],
+  "gate-too-small": [error("Raise maxKeys to 1200", gateAt(2), gateAt(1))],
+  "dead-letter-through-gate": [
+    warning("dropped as a duplicate", [...gated, delay("events", "a")], [...gated, delay("", "orders")]),
+    warning(
+      '"orders.gate"',
+      [quorum("orders"), gate("orders"), delay("", "orders.gate")],
+      [quorum("orders", deadLetter("", "delay")), gate("orders"), delay("", "orders.gate")],
+    ),
+  ],
   "dedup-plugin-missing": [
     error("keeps every duplicate", on({ plugin: "none" }, dedupQueue("orders")), on({}, dedupQueue("orders"))),
     error(
@@ -310,6 +352,11 @@ export const cases: Record<string, Case[]> = {
     ),
     warning('Did you mean "x-message-ttl"?', [queue("orders", { messageTtl: 5 })], [queue("orders", ttl)]),
     warning("unless a plugin", [queue("orders", { "x-owner": "billing" })], [queue("orders")]),
+    warning(
+      "x-delayed-retry-min",
+      on(v42, quorum("orders", { "x-delayed-retry-min": 5 })),
+      on(v43, quorum("orders", { "x-delayed-retry-min": 5 })),
+    ),
   ],
   "argument-value": [
     error('x-message-ttl "5000"', [queue("orders", { "x-message-ttl": "5000" })], [queue("orders", ttl)]),
@@ -344,6 +391,11 @@ export const cases: Record<string, Case[]> = {
     warning("x-delivery-limit", on({ version: "3.8.9" }, queue("orders", { "x-delivery-limit": 5 })), [
       quorum("orders"),
     ]),
+    error(
+      "RabbitMQ 4.3.5 refuses",
+      on(v43, queue("orders", { "x-consumer-timeout": 5 })),
+      on({ version: "4.3.1" }, queue("orders", { "x-consumer-timeout": 5 })),
+    ),
   ],
   "ineffective-setting": [
     warning(
@@ -380,6 +432,22 @@ export const cases: Record<string, Case[]> = {
       [queue("orders", { "x-queue-version": 2 })],
     ),
     warning('"lazy"', [queue("orders", { "x-queue-mode": "lazy" })], [queue("orders")]),
+    ...[{ "x-queue-version": 1 }, { "x-queue-master-locator": "balanced" }].map((args) =>
+      error("RabbitMQ 4.3 refuses", on(v43, queue("orders", args)), on(v43, queue("orders"))),
+    ),
+    error(
+      "transient_nonexcl_queues",
+      on(v43, queue("orders", {}, { durable: false })),
+      on(v42, queue("orders", {}, { durable: false })),
+    ),
+    error(
+      "at most 2",
+      on(v43, bind("amq.topic", "orders", "#.a.#.b.#")),
+      on(v43, bind("amq.topic", "orders", "#.a#.#")),
+    ),
+    warning("at most 2", on({ version: "4.3.4" }, bind("amq.topic", "orders", "#.#.#")), [
+      bind("amq.direct", "orders", "#.#.#"),
+    ]),
   ],
   "exchange-type": [
     error('Did you mean "topic"?', [exchange("events", "topics")], [exchange("events", "topic")]),
@@ -461,6 +529,11 @@ export const cases: Record<string, Case[]> = {
         ...dead("topic", "*"),
       ],
     ),
+    error(
+      'routing key "a"',
+      [...gated.slice(1), quorum("orders", deadLetter("dead")), ...dead("direct", "b")],
+      [...gated.slice(1), quorum("orders", deadLetter("dead")), ...dead("direct", "a")],
+    ),
   ],
   "dead-letter-loop": [
     error(
@@ -473,6 +546,11 @@ export const cases: Record<string, Case[]> = {
       "message-ttl all the way",
       [queue("orders", { ...deadLetter("", "delay"), ...ttl }), delay("", "orders")],
       [queue("orders", { ...deadLetter("", "delay"), ...ttl }), delay("", "parked"), queue("parked")],
+    ),
+    error(
+      "dead-letters to itself",
+      [...gated.slice(1), quorum("orders", deadLetter("events"))],
+      [...gated.slice(1), quorum("orders", deadLetter("events", "b"))],
     ),
   ],
   "ttl-drops": [
@@ -560,6 +638,19 @@ export const cases: Record<string, Case[]> = {
       [policy("", { expires: 1 }, { "apply-to": "queues" })],
     ),
     warning("unless a plugin", [policy("", { colour: "red" })], [policy("", { "federation-upstream-set": "all" })]),
+    error("new in RabbitMQ 4.3", on(v42, policy("^o", { "delayed-retry-min": 5 })), [
+      policy("^o", { "delayed-retry-min": 5 }),
+    ]),
+    error(
+      "without delayed-retry-min",
+      [policy("^o", { "delayed-retry-type": "all" })],
+      [policy("^o", { "delayed-retry-type": "disabled" })],
+    ),
+    error(
+      "below",
+      [policy("^o", { "delayed-retry-min": 5, "delayed-retry-max": 4 })],
+      [policy("^o", { "delayed-retry-min": 5, "delayed-retry-max": 5 })],
+    ),
   ],
   "app-can-delete": [
     warning(

@@ -1,5 +1,6 @@
 /** Short ways to write broker objects, for the rules' tests with and without servers. */
 import type { BrokerObjects, Binding, Exchange, Policy, Queue } from "../../../topology/broker-objects.ts";
+import { gateArguments } from "../../../topology/gates.ts";
 
 export const DEDUP = "x-message-deduplication";
 export type Part = Partial<BrokerObjects>;
@@ -15,6 +16,10 @@ export const quorum = (name: string, args: Args = {}, rest: Partial<Queue> = {})
   queue(name, { "x-queue-type": "quorum", "x-delivery-limit": -1, ...args }, rest);
 export const dedupQueue = (name: string, args: Args = {}, rest: Partial<Queue> = {}) =>
   queue(name, { [DEDUP]: true, ...args }, rest);
+
+/** The gate "TARGET.gate". An argument that is given as undefined is left out. */
+export const gate = (target: string, args: Args = {}, rest: Partial<Queue> = {}) =>
+  queue(`${target}.gate`, JSON.parse(JSON.stringify({ ...gateArguments(target, 600_000, 1000), ...args })), rest);
 
 export const exchange = (name: string, type = "direct", args: Args = {}, rest: Partial<Exchange> = {}): Part => ({
   exchanges: [{ ...lasting, name, type, arguments: args, ...rest }],

@@ -38,6 +38,23 @@ describe("a sound topology", () => {
     expect(check(topologyInput(example, broker))).toEqual([]);
   });
 
+  test.for([undefined, brokers[1]])(
+    "with gates has no finding on the broker %j, whatever its policies match",
+    (broker) => {
+      const dedupe = { window: "1m", maxKeys: 6000, ratePerSecond: 100 } as const;
+      const topology = defineTopology({
+        vhost: "shop",
+        exchanges: { orders: { type: "topic" }, events: { type: "topic", dedupe } },
+        queues: {
+          payments: { type: "quorum", dedupe, bind: { orders: "a", events: "#" }, retry: ["1s"], maxLength: 9 },
+          parcels: { type: "quorum", dedupe, bind: { orders: "a" }, ordered: true },
+        },
+        policies: { gates: { pattern: "gate", definition: { "message-ttl": 5 } } },
+      });
+      expect(check(topologyInput(topology, broker))).toEqual([]);
+    },
+  );
+
   test("written by hand, with a retry loop and a policy, has no finding", () => {
     const parts = [
       exchange("orders", "topic"),
