@@ -121,7 +121,7 @@ function compileExchange(topology: Topology, name: string, settings: ExchangeSet
   const inbound = declaredBindings(topology, settings.bind, "exchange", name);
   // An exchange of RabbitMQ's own is listed only to be bound.
   if (PREDECLARED_EXCHANGES.has(name)) return { exchanges: [], queues: [], bindings: inbound };
-  if (!settings.dedupe) {
+  if (!hasRouter(settings)) {
     return {
       exchanges: [{ ...exchange(name, settings.type, routing), ...lifetime(settings) }],
       queues: [],
@@ -129,9 +129,17 @@ function compileExchange(topology: Topology, name: string, settings: ExchangeSet
     };
   }
 
+  const router = names.routingExchange(name);
+  if (!settings.dedupe) {
+    return {
+      exchanges: [exchange(name, "fanout"), exchange(router, settings.type, routing)],
+      queues: [],
+      bindings: [...inbound, binding(name, "exchange", router)],
+    };
+  }
+
   const { window, maxKeys } = settings.dedupe;
   const filter = names.dedupeExchange(name, window, maxKeys);
-  const router = names.routingExchange(name);
   return {
     exchanges: [
       exchange(name, "fanout"),
@@ -142,6 +150,10 @@ function compileExchange(topology: Topology, name: string, settings: ExchangeSet
     queues: [],
     bindings: [...inbound, binding(name, "exchange", filter), binding(filter, "exchange", router)],
   };
+}
+
+function hasRouter(settings: ExchangeSettings | undefined): boolean {
+  return Boolean(settings?.dedupe ?? settings?.keepRouter);
 }
 
 /**
@@ -223,7 +235,7 @@ function declaredBindings(
   destination: string,
 ): Part["bindings"] {
   const bindings = Object.entries(bind).flatMap(([name, entries]) => {
-    const source = topology.exchanges[name]?.dedupe ? names.routingExchange(name) : name;
+    const source = hasRouter(topology.exchanges[name]) ? names.routingExchange(name) : name;
     return [entries].flat().map((entry) => {
       const { key, arguments: args } = typeof entry === "string" ? { key: entry, arguments: {} } : entry;
       return binding(source, kind, destination, key, args);

@@ -5,6 +5,7 @@ import {
   type Queue,
   SINGLE_ACTIVE_CONSUMER,
 } from "./broker-objects.ts";
+import { gateTarget, isGate } from "./gates.ts";
 import type { Topology } from "./schema.ts";
 
 /** The settings in force on an object, which can come from a policy or from its vhost. */
@@ -47,11 +48,16 @@ export function mermaid(objects: BrokerObjects, effective: EffectiveSettings, to
   for (const { vhost, name, type } of objects.exchanges)
     node("exchange", vhost, name, type === DEDUPLICATION ? "dedup" : type);
   for (const queue of objects.queues) {
-    const kind = effective.deduplicates(queue) ? "dedup" : effective.queueType(queue);
+    const kind = isGate(queue) ? "gate" : effective.deduplicates(queue) ? "dedup" : effective.queueType(queue);
     node("queue", queue.vhost, queue.name, kind, queue.arguments[SINGLE_ACTIVE_CONSUMER] === true && "ordered");
   }
   for (const { vhost, source, destination, destination_type: kind, routing_key: key } of objects.bindings) {
     edge(node("exchange", vhost, source), "-->", node(kind, vhost, destination), text(key));
+  }
+  for (const gate of objects.queues) {
+    const { vhost, name } = gate;
+    const target = gateTarget(gate);
+    if (target !== undefined) edge(node("queue", vhost, name), "-->", node("queue", vhost, target), "first copies");
   }
   for (const exchange of objects.exchanges) {
     const { vhost, name } = exchange;

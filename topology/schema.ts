@@ -76,6 +76,8 @@ const exchange = z
     ...plainness,
     /** Drops a second copy of a key for `window`. Past `maxKeys`, keys are forgotten early. */
     dedupe: dedupeWindow.optional(),
+    /** Set it in place of `dedupe` to stop deduplicating. The exchanges around the dedup exchange then stay as they are. */
+    keepRouter: z.boolean().optional(),
     /** What happens to a message that matches no binding: kept in `oncemq.unroutable`, or returned to its publisher. */
     unroutable: z.enum(["keep", "return"]).optional(),
     bind,
@@ -211,7 +213,7 @@ function plainOnly({ type, durable, autoDelete }: ExchangeSettings | QueueSettin
 function compiledOnly(settings: ExchangeSettings | QueueSettings): string[] {
   return "retry" in settings
     ? namesOf({ retry: settings.retry.length > 0, keepRejects: settings.keepRejects, dedupe: settings.gate })
-    : namesOf({ dedupe: settings.dedupe, unroutable: settings.unroutable === "keep" });
+    : namesOf({ dedupe: settings.dedupe, keepRouter: settings.keepRouter, unroutable: settings.unroutable === "keep" });
 }
 
 function namesOf(flags: Record<string, unknown>): string[] {

@@ -12,6 +12,8 @@ export interface Change {
   deployed: Deployed;
 }
 
+export const CHANGE_A_GATE = "Declare the new gate under another name, and remove this one. They share their keys.";
+
 export function vhostOf({ vhosts }: Pick<BrokerObjects, "vhosts">): string {
   return vhosts[0]?.name ?? "/";
 }

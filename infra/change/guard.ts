@@ -1,10 +1,11 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import type { Binding, Queue } from "../../topology/broker-objects.ts";
-import { parkedQueue } from "../../topology/names.ts";
+import { gateTarget, isGate } from "../../topology/gates.ts";
+import { parkedQueue, routingExchange } from "../../topology/names.ts";
 import { bindingName } from "./drift.ts";
 import { type LiveObjects, liveObjects } from "../clients/live.ts";
 import type { Management } from "../clients/management.ts";
-import { canFlush, type Change, exchangeChanges, leaving, queueChanges, vhostOf } from "./change.ts";
+import { canFlush, type Change, CHANGE_A_GATE, exchangeChanges, leaving, queueChanges, vhostOf } from "./change.ts";
 import { depths, messages, SAMPLE_AGE_MS } from "../clients/depths.ts";
 import { migrateCommand, migrationsUnderWay } from "./markers.ts";
 
@@ -31,6 +32,7 @@ export async function guard(management: Management, change: Change, options: Gua
           ...(options.beforeMigration ? [] : changedQueues(change, live, options)),
           ...changedExchanges(change, live),
           ...foreignBindings(change, live),
+          ...orphanedGates(change, live),
           ...(await leavingMessages(management, change, live)),
         ];
   if (problems.length === 0) return;
@@ -85,6 +87,7 @@ function changedQueues({ declared, deployed }: Change, live: LiveObjects, { stac
         `Adopt it as it is ("oncemq import" writes that topology), then edit it and run: ${migrate}`
       );
     }
+    if (changes && isGate(onBroker)) return `${subject} would be deleted with its bindings, as ${changes}. ${CHANGE_A_GATE}`;
     if (changes) return `${subject} would be deleted with its messages and bindings, as ${changes}. Run: ${migrate}`;
     if (queueChanges(queue, inState).length === 0) return [];
     return `${subject} is as declared, but the stack's state is behind, so Pulumi would replace it. Run: ${migrate}`;
@@ -104,6 +107,13 @@ function changedExchanges({ declared, deployed }: Change, live: LiveObjects): st
     }
     const bindings = live.bindings.filter((binding) => touches(binding, "exchange", exchange.name));
     if (bindings.length === 0) return [];
+    const router = routingExchange(exchange.name);
+    if (changes && recorded.has(router) && !declared.exchanges.some(({ name }) => name === router)) {
+      return (
+        `${subject} would be deleted with its ${bindings.length} bindings, as removing \`dedupe\` changes its type on ` +
+        "the broker. Set `keepRouter: true` in its place, which stops the deduplication and replaces nothing."
+      );
+    }
     if (changes) {
       return (
         `${subject} would be deleted with its ${bindings.length} bindings, as ${changes}. Put it back, and add the ` +
@@ -133,11 +143,24 @@ function foreignBindings(change: Change, live: LiveObjects): string[] {
   );
 }
 
+/** A gate that outlasts its target nacks every publish. */
+function orphanedGates(change: Change, live: LiveObjects): string[] {
+  const gone = new Set(leaving(change).queues.map(({ name }) => name));
+  return live.queues.flatMap((gate) => {
+    const target = gateTarget(gate);
+    if (target === undefined || !gone.has(target) || gone.has(gate.name)) return [];
+    return (
+      `Removing queue ${quoted(target)} would leave the gate ${quoted(gate.name)} without a target, and it would ` +
+      "refuse every publish. Remove the gate first, or keep the queue."
+    );
+  });
+}
+
 async function leavingMessages(management: Management, change: Change, live: LiveObjects): Promise<string[]> {
   const vhost = vhostOf(change.declared);
   const found = byName(live.queues, vhost);
   const all = leaving(change).queues;
-  const queues = all.filter((queue) => !canFlush(queue, change)).flatMap(({ name }) => found.get(name) ?? []);
+  const queues = all.filter((queue) => !isGate(queue) && !canFlush(queue, change)).flatMap(({ name }) => found.get(name) ?? []);
   if (queues.length === 0) return [];
   if (queues.some((queue) => queue.arguments["x-queue-type"] === "quorum")) await sleep(SAMPLE_AGE_MS);
   const counts = await depths(management, vhost);

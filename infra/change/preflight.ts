@@ -1,7 +1,9 @@
+import { PLUGINS } from "../../policies/plugins.ts";
 import { type BrokerObjects, DEDUPLICATION } from "../../topology/broker-objects.ts";
+import { gateTarget, isGate } from "../../topology/gates.ts";
 import type { Change } from "./change.ts";
 import { guard, type GuardOptions } from "./guard.ts";
-import { assertClusterReady, hasDedupPlugin } from "../clients/cluster.ts";
+import { assertClusterReady, describeNodes, hasDedupPlugin } from "../clients/cluster.ts";
 import { type Management, ManagementError } from "../clients/management.ts";
 import { retry } from "../base/wait.ts";
 
@@ -22,6 +24,7 @@ export async function preflight(
     });
   }
   await assertPlugin(management, change.declared);
+  await assertGates(management, change.declared);
   await guard(management, change, options);
 }
 
@@ -36,5 +39,19 @@ async function assertPlugin(management: Management, { queues, exchanges }: Broke
   throw new Error(
     `The broker at ${management.endpoint} has no deduplication plugin, which "${dedupObject.name}" needs. ` +
       "It would accept a dedup queue and let every duplicate in. Enable a plugin on every node, or remove `dedupe`.",
+  );
+}
+
+/** The rules say the same, but only of a broker that was described to them, and they can be waived. */
+async function assertGates(management: Management, { queues }: BrokerObjects): Promise<void> {
+  const gate = queues.find(isGate);
+  if (!gate) return;
+  const { plugin } = await describeNodes(management);
+  const isWeaker = plugin !== undefined && plugin !== "none" && !PLUGINS[plugin].gates;
+  if (!isWeaker && (await hasDedupPlugin(management))) return;
+  throw new Error(
+    `The broker at ${management.endpoint} does not run the bundled plugin, which the quorum queue ` +
+      `${JSON.stringify(gateTarget(gate))} needs to deduplicate. Set \`plugin: bundled\` under oncemq:rabbitmq (on an ` +
+      "existing broker, install that plugin), or remove the queue's `dedupe`.",
   );
 }

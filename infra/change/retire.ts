@@ -1,5 +1,6 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import type { Queue } from "../../topology/broker-objects.ts";
+import { isGate } from "../../topology/gates.ts";
 import { retryExchange } from "../../topology/names.ts";
 import { bindingName } from "./drift.ts";
 import { liveObjects } from "../clients/live.ts";
@@ -7,6 +8,7 @@ import { api, type Management } from "../clients/management.ts";
 import { bind, bindingsTo, unbind } from "../clients/bindings.ts";
 import { canFlush, type Change, leaving, vhostOf } from "./change.ts";
 import { depths, SAMPLE_AGE_MS } from "../clients/depths.ts";
+import { rerouted } from "./rerouted.ts";
 
 const PATIENCE_MS = 15_000;
 
@@ -17,6 +19,7 @@ const PATIENCE_MS = 15_000;
 export async function retire(management: Management, change: Change, patienceMs = PATIENCE_MS): Promise<void> {
   const vhost = vhostOf(change.declared);
   await restore(management, change);
+  await unbindRerouted(management, change);
   const { queues, exchanges } = leaving(change);
   // A queue that leaves can still retry and park until it is empty, and those queues are watched with it.
   const internal = new Set(queues.map(({ name }) => retryExchange(name)));
@@ -25,7 +28,8 @@ export async function retire(management: Management, change: Change, patienceMs 
     .filter(({ source }) => !internal.has(source));
   try {
     for (const binding of inbound) await unbind(management, binding);
-    if (queues.length > 0) await untilEmpty(management, change, queues, patienceMs);
+    const storing = queues.filter((queue) => !isGate(queue));
+    if (storing.length > 0) await untilEmpty(management, change, storing, patienceMs);
   } catch (error) {
     for (const binding of inbound) await bind(management, binding);
     throw error;
@@ -38,6 +42,20 @@ export async function retire(management: Management, change: Change, patienceMs 
   const alternates = new Set(change.deployed.exchanges.map((each) => each.arguments["alternate-exchange"]));
   for (const { name } of exchanges.filter(({ name }) => !fed.has(name) && !alternates.has(name))) {
     await management.delete(api`exchanges/${vhost}/${name}`);
+  }
+}
+
+/**
+ * While a queue is bound both directly and through a gate, it stores each message twice. So the old way ends as soon as
+ * the new one is there, without waiting for the rest of the program, and it does not come back if a deletion fails.
+ */
+async function unbindRerouted(management: Management, change: Change): Promise<void> {
+  const old = rerouted(change);
+  const names = new Set(old.map(bindingName));
+  for (const queue of new Set(old.map(({ destination }) => destination))) {
+    for (const binding of await bindingsTo(management, vhostOf(change.declared), queue)) {
+      if (names.has(bindingName(binding))) await unbind(management, binding);
+    }
   }
 }
 

@@ -2,6 +2,7 @@ import { hash } from "node:crypto";
 import * as pulumi from "@pulumi/pulumi";
 import * as rabbitmq from "@pulumi/rabbitmq";
 import type { Arguments, BrokerObjects } from "../../topology/broker-objects.ts";
+import { gateTarget, isGate } from "../../topology/gates.ts";
 
 interface Declaration {
   objects: BrokerObjects;
@@ -41,13 +42,17 @@ export function createObjects(
     remember(exchange.name, "exchange", vhost, name);
   }
 
-  const queues = objects.queues.map(({ vhost, name, durable, auto_delete: autoDelete, arguments: args }) => {
+  const queues = new Map<string, rabbitmq.Queue>();
+  for (const each of objects.queues.toSorted((a, b) => Number(isGate(a)) - Number(isGate(b)))) {
+    const { vhost, name, durable, auto_delete: autoDelete, arguments: args } = each;
     // A plain queue may state no type. RabbitMQ would add one, and the provider would then replace the queue.
     const settings = { durable, autoDelete, argumentsJson: toJson({ "x-queue-type": "classic", ...args }) };
-    const queue = new rabbitmq.Queue(id(vhost, name), { vhost: refer("vhost", vhost), name, settings }, opts);
+    // A gate without its target refuses publishes, so it is created after the target and deleted before it.
+    const own = { ...opts, dependsOn: queues.get(id(vhost, gateTarget(each) ?? "")) };
+    const queue = new rabbitmq.Queue(id(vhost, name), { vhost: refer("vhost", vhost), name, settings }, own);
     remember(queue.name, "queue", vhost, name);
-    return queue;
-  });
+    queues.set(id(vhost, name), queue);
+  }
 
   for (const { vhost, name, pattern, priority, "apply-to": applyTo, definition } of objects.policies) {
     const texts = Object.fromEntries(Object.entries(definition).map(([key, value]) => [key, String(value)]));
@@ -86,7 +91,7 @@ export function createObjects(
       own,
     );
   }
-  return [...queues, ...bindings];
+  return [...queues.values(), ...bindings];
 }
 
 /** Keeps the values' types, which the provider's `arguments` would turn into strings. The keys are sorted. */

@@ -15,6 +15,8 @@ interface Lifecycle<Spec, Result> {
   isUpToDate?(spec: Spec): Promise<boolean>;
   /** Returns the reason if this change is not allowed. */
   refuse?(before: Spec, after: Spec): string | undefined;
+  /** Like `refuse`, for a check that has side effects and so cannot run in a preview. */
+  refuseUpdate?(before: Spec, after: Spec): Promise<string | undefined>;
   remove?(spec: Spec): Promise<void>;
 }
 
@@ -25,13 +27,19 @@ export function converge<Spec, Result>(
   return {
     async diff(_id, { spec: before }, { spec }) {
       if (hasUnknown(spec)) return { changes: true };
-      const reason = lifecycle.refuse?.(before, spec);
-      // Pulumi prints the stack trace of an error from `diff`, which would only bury the message.
-      if (reason) throw Object.assign(new Error(reason), { stack: "" });
+      throwIfRefused(lifecycle.refuse?.(before, spec));
       return { changes: !isDeepStrictEqual(before, spec) || (await lifecycle.isUpToDate?.(spec)) === false };
     },
     create: async ({ spec }) => ({ id: "oncemq", outs: { spec, result: await lifecycle.apply(spec, undefined) } }),
-    update: async (_id, { result }, { spec }) => ({ outs: { spec, result: await lifecycle.apply(spec, result) } }),
+    async update(_id, { spec: before, result }, { spec }) {
+      throwIfRefused(await lifecycle.refuseUpdate?.(before, spec));
+      return { outs: { spec, result: await lifecycle.apply(spec, result) } };
+    },
     delete: async (_id, { spec }) => lifecycle.remove?.(spec),
   };
+}
+
+function throwIfRefused(reason: string | undefined): void {
+  // Pulumi prints the stack trace of a provider's error, which would only bury the message.
+  if (reason) throw Object.assign(new Error(reason), { stack: "" });
 }

@@ -4,9 +4,12 @@ import { migrationsUnderWay } from "../../infra/change/markers.ts";
 import { drift } from "../../infra/change/drift.ts";
 import type { Address } from "../../infra/base/environment.ts";
 import { countQueues } from "../../infra/clients/depths.ts";
+import { liveGates } from "../../infra/clients/gates.ts";
 import { liveObjects } from "../../infra/clients/live.ts";
 import { declaredObjects, type StackOutputs, storedManifest } from "../../infra/base/outputs.ts";
 import { primaryOf } from "../../infra/clients/redis-group.ts";
+import { formatDuration } from "../../topology/duration.ts";
+import { GATE_MAX_KEYS, GATE_WINDOW, isGate, storingQueue } from "../../topology/gates.ts";
 import { delayQueue, parkedQueue } from "../../topology/names.ts";
 import { managementOf } from "../support/clients.ts";
 import { localServers } from "../stack/lifecycle.ts";
@@ -43,7 +46,7 @@ export async function status(stack: Stack): Promise<Section> {
       return { text: [...sections, 'The stack is down. "oncemq up" starts it.'].join("\n\n"), healthy: false };
   }
   const parts = await Promise.all(
-    [redisPrimary(outputs), queueTable(outputs), driftList(stack.name, outputs)].map((part) =>
+    [redisPrimary(outputs), queueTable(outputs), gateTable(outputs), driftList(stack.name, outputs)].map((part) =>
       part.catch((error: Error) => ({ text: error.message, healthy: false })),
     ),
   );
@@ -64,7 +67,7 @@ async function redisPrimary({ servers: { redis } }: StackOutputs): Promise<Secti
 
 async function queueTable(outputs: StackOutputs): Promise<Section> {
   const objects = declaredObjects(outputs);
-  const { queues } = objects;
+  const queues = objects.queues.filter((queue) => !isGate(queue));
   const names = queues.map(({ name }) => name);
   const counts = await withSession(outputs.environment, vhostOf(objects), (session) => countQueues(session, names));
   const delays = new Set(queues.flatMap((queue) => (queue.arguments["x-message-ttl"] as number | undefined) ?? []));
@@ -83,6 +86,22 @@ async function queueTable(outputs: StackOutputs): Promise<Section> {
       `Queues\n${table([["name", "ready", "unacked", "consumers", "retrying", "parked"], ...rows])}` +
       (uncounted.length > 0 ? `\nDown or missing, and not counted: ${uncounted.join(", ")}` : ""),
     healthy: uncounted.length === 0,
+  };
+}
+
+async function gateTable(outputs: StackOutputs): Promise<Section> {
+  const objects = declaredObjects(outputs);
+  const gates = objects.queues.filter(isGate);
+  if (gates.length === 0) return { text: "", healthy: true };
+  const live = await liveGates(managementOf(outputs.environment), vhostOf(objects));
+  const rows = gates.map((gate) => {
+    const { state = "missing", gate_keys: keys = "-" } = live.find(({ name }) => name === gate.name) ?? {};
+    const [windowMs, maxKeys] = [Number(gate.arguments[GATE_WINDOW]), Number(gate.arguments[GATE_MAX_KEYS])];
+    return { state, cells: [storingQueue(gate), formatDuration(windowMs), keys, maxKeys, state] };
+  });
+  return {
+    text: `Gates\n${table([["queue", "window", "keys", "maxKeys", "state"], ...rows.map(({ cells }) => cells)])}`,
+    healthy: rows.every(({ state }) => state === "running"),
   };
 }
 

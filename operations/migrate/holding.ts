@@ -1,7 +1,9 @@
 import { bind } from "../../infra/clients/bindings.ts";
 import { findQueue, liveSettings } from "../../infra/clients/live.ts";
 import { api } from "../../infra/clients/management.ts";
+import type { Queue } from "../../topology/broker-objects.ts";
 import { HIGH_DELIVERY_LIMIT, only } from "../../topology/compile.ts";
+import { GATE_TARGET } from "../../topology/gates.ts";
 import type { Session } from "../support/session.ts";
 import { Stalled } from "./move.ts";
 
@@ -18,6 +20,8 @@ export class Holding {
   /** Fanout exchanges: one leads to the holding queue, and one back to the migrated queue. */
   readonly in: string;
   readonly out: string;
+  /** Exists only while a queue that has a gate is migrated. No declared queue has a "/". */
+  readonly gate: string;
   readonly #session: Session;
 
   constructor(session: Session, queue: string) {
@@ -25,6 +29,7 @@ export class Holding {
     this.queue = queue;
     this.in = `${this.queue}.in`;
     this.out = `${this.queue}.out`;
+    this.gate = `${this.queue}./gate`;
   }
 
   async create(): Promise<void> {
@@ -49,6 +54,14 @@ export class Holding {
     await this.bindThrough(this.in, this.queue);
   }
 
+  /** Puts a gate with the settings of `like` in front of the holding queue. */
+  async addGate(like: Queue): Promise<void> {
+    const { management, vhost } = this.#session;
+    if (await findQueue(management, vhost, this.gate)) return;
+    const args = { ...like.arguments, [GATE_TARGET]: this.queue };
+    await management.put(api`queues/${vhost}/${this.gate}`, { durable: true, arguments: args });
+  }
+
   async bindThrough(exchange: string, queue: string): Promise<void> {
     const { management, vhost } = this.#session;
     await management.put(api`exchanges/${vhost}/${exchange}`, { type: "fanout", durable: true });
@@ -61,6 +74,6 @@ export class Holding {
     const { management, vhost } = this.#session;
     for (const exchange of [this.in, this.out]) await management.delete(api`exchanges/${vhost}/${exchange}`);
     await management.delete(api`policies/${vhost}/${this.queue}`);
-    await management.delete(api`queues/${vhost}/${this.queue}`);
+    for (const queue of [this.gate, this.queue]) await management.delete(api`queues/${vhost}/${queue}`);
   }
 }

@@ -1,15 +1,17 @@
-import { bind, bindingsTo, type LiveBinding, unbind } from "../../infra/clients/bindings.ts";
-import { queueChanges } from "../../infra/change/change.ts";
+import { bind } from "../../infra/clients/bindings.ts";
+import { CHANGE_A_GATE, queueChanges } from "../../infra/change/change.ts";
 import { messages, readyNow, SAMPLE_AGE_MS } from "../../infra/clients/depths.ts";
 import { backlogQueue, holdingQueue } from "../../infra/change/markers.ts";
 import { findQueue, liveSettings } from "../../infra/clients/live.ts";
 import { api, ManagementError } from "../../infra/clients/management.ts";
 import type { Broker } from "../../policies/broker.ts";
 import { type BrokerObjects, type Queue, SINGLE_ACTIVE_CONSUMER } from "../../topology/broker-objects.ts";
+import { gateTarget, isGate } from "../../topology/gates.ts";
 import { readyIn, type Session, withChannel } from "../support/session.ts";
 import { forwardThenSwitch } from "./forward.ts";
 import { Holding } from "./holding.ts";
 import { type Move, moveAll, Stalled } from "./move.ts";
+import { bindAgain, bindHolding, inbound, type Rebinding } from "./rebind.ts";
 
 export interface Step {
   summary: string;
@@ -62,6 +64,7 @@ export async function planMigration(
     return held ? { ...migration, steps: [...(live ? [] : [declaring]), ...returning(context, target)] } : migration;
   }
   for (const queue of [live, target]) {
+    if (isGate(queue)) throw new Error(`Queue "${name}" cannot be migrated, as it is a gate. ${CHANGE_A_GATE}`);
     if (typeOf(queue) !== "stream" && !queue.auto_delete) continue;
     throw new Error(
       `Queue "${name}" cannot be migrated, as a stream or an auto-delete queue cannot be emptied and filled again. ` +
@@ -69,16 +72,10 @@ export async function planMigration(
     );
   }
   const steps = [...(await emptying(context, live)), declaring, ...returning(context, target)];
-  return { ...migration, warnings: warningsAbout(await liveSettings(management, vhost), live, target), steps };
+  return { ...migration, warnings: warningsAbout(await liveSettings(management, vhost), live, context), steps };
 }
 
-interface Context {
-  session: Session;
-  objects: BrokerObjects;
-  target: Queue;
-  holding: Holding;
-  /** Present when the order must be kept. The old queue's messages then wait here, apart from the newer ones. */
-  backlog: Holding | undefined;
+interface Context extends Rebinding {
   timeoutMs: number;
 }
 
@@ -116,7 +113,7 @@ async function emptying(context: Context, live: Queue): Promise<Step[]> {
     })),
     {
       summary: `Bind it as "${name}" is bound (${bindings.length} bindings), then unbind "${name}"`,
-      run: () => moveBindings(context, name, holding.queue),
+      run: () => bindHolding(context),
     },
     {
       summary: `Move what "${name}" holds (${messages(ready)} ready now), and wait for its consumers to finish`,
@@ -143,16 +140,16 @@ function returning(context: Context, queue: Queue): Step[] {
     );
   };
   const moveBack = (source: Holding): Promise<void> => moveFrom(source, (move) => moveAll(session, move));
-  const bindAgain = (): Promise<void> => moveBindings(context, holding.queue, name);
+  const rebind = (): Promise<void> => bindAgain(context, queue);
   const rebinding = backlog
     ? [
         { summary: `Move the backlog to "${name}"`, run: () => moveBack(backlog).then(() => backlog.remove()) },
         {
           summary: `Forward the newer messages until none waits, then bind "${name}" again and unbind the holding queue`,
-          run: () => moveFrom(holding, (move) => forwardThenSwitch(session, move, bindAgain)),
+          run: () => moveFrom(holding, (move) => forwardThenSwitch(session, move, rebind)),
         },
       ]
-    : [{ summary: `Bind "${name}" again, then unbind the holding queue`, run: bindAgain }];
+    : [{ summary: `Bind "${name}" again, then unbind the holding queue`, run: rebind }];
   return [
     ...rebinding,
     { summary: `Move the held messages to "${name}"`, run: () => moveBack(holding) },
@@ -166,21 +163,6 @@ async function safeLength({ management, vhost }: Session, queue: Queue): Promise
   // No count says how many bytes fit, so such a queue gets one message whenever it has none waiting.
   if (broker.dropsOldest(queue) && broker.setting(queue, "max-length-bytes") !== undefined) return 1;
   return Math.max(1, Number(broker.setting(queue, "max-length") ?? Infinity));
-}
-
-/** The live bindings, so that those which other people made survive too. */
-async function inbound({ session, holding, backlog }: Context, queue: string): Promise<LiveBinding[]> {
-  const all = await bindingsTo(session.management, session.vhost, queue);
-  return all.filter(({ source }) => ![holding.in, holding.out, backlog?.out].includes(source));
-}
-
-/** For a moment both queues are bound. A message that comes then is doubled, where the other order would lose it. */
-async function moveBindings(context: Context, from: string, to: string): Promise<void> {
-  const { management } = context.session;
-  for (const binding of await inbound(context, from)) {
-    await bind(management, { ...binding, destination: to });
-    await unbind(management, binding);
-  }
 }
 
 /** The broker must not get to refuse them only when the old queue is gone. */
@@ -215,10 +197,13 @@ async function declare({ session: { management, vhost }, objects, target }: Cont
   await management.put(api`queues/${vhost}/${target.name}`, target);
 }
 
-function warningsAbout(broker: Broker, live: Queue, target: Queue): string[] {
-  if (broker.lengthLimit(live) || !broker.lengthLimit(target)) return [];
+function warningsAbout(broker: Broker, live: Queue, { objects, target }: Context): string[] {
+  const getsLimit = !broker.lengthLimit(live) && broker.lengthLimit(target);
+  const getsGate = broker.deduplicates(live) && objects.queues.some((queue) => gateTarget(queue) === target.name);
+  if (!getsLimit && !getsGate) return [];
   return [
-    `"${target.name}" gets a limit. A running publisher that does not know of it can take a refusal for a duplicate, ` +
-      'so restart the publishers with the new "oncemq env" before the queue can fill.',
+    `"${target.name}" gets a ${getsLimit ? "limit" : "gate"}. A running publisher that does not know of it can take a ` +
+      'refusal for a duplicate, so restart the publishers with the new "oncemq env" ' +
+      (getsLimit ? "before the queue can fill." : "when the migration has ended."),
   ];
 }

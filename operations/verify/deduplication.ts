@@ -3,6 +3,7 @@ import type { ChannelModel, ConfirmChannel } from "amqplib";
 import type { Environment } from "../../infra/base/environment.ts";
 import { SCRATCH } from "../../infra/clients/live.ts";
 import { DEDUPLICATION } from "../../topology/broker-objects.ts";
+import { gateArguments } from "../../topology/gates.ts";
 import { amqpUrls, connectAmqp } from "../support/clients.ts";
 
 /** Should this process be killed, the broker removes the scratch objects by itself. */
@@ -29,11 +30,27 @@ export function verifyDedupExchange(environment: Environment): Promise<string> {
   });
 }
 
-/** Sends one key first through each node, then again through all of them. Exactly one copy of each must be stored. */
+export function verifyGate(environment: Environment): Promise<string> {
+  const gateOf = (name: string): string => `${name}.gate`;
+  const declare = async (channel: ConfirmChannel, name: string): Promise<void> => {
+    await channel.assertQueue(name, { arguments: { ...SCRATCH_QUEUE, "x-queue-type": "quorum" } });
+    await channel.assertQueue(gateOf(name), { arguments: gateArguments(name, 120_000, 1000) }).catch((cause: Error) => {
+      throw new Error(`The broker refuses a gate, which needs the bundled plugin: ${cause.message}`, { cause });
+    });
+    await channel.assertExchange(name, "fanout", { autoDelete: true });
+  };
+  return experiment(environment, "The nodes do not share the gate's keys.", declare, gateOf);
+}
+
+/**
+ * Sends one key first through each node, then again through all of them. Exactly one copy of each must be stored.
+ * `declare` makes an exchange and a queue of one name, and `entrance` names what the exchange is bound to.
+ */
 async function experiment(
   environment: Environment,
   whyDuplicatesPass: string,
   declare: (channel: ConfirmChannel, name: string) => Promise<void>,
+  entrance = (name: string): string => name,
 ): Promise<string> {
   const name = `${SCRATCH}${randomUUID()}`;
   const connections: ChannelModel[] = [];
@@ -44,9 +61,9 @@ async function experiment(
     const channels = await Promise.all(connections.map(open));
     const first = channels[0] as ConfirmChannel;
     await declare(first, name);
-    await first.bindQueue(name, name, "");
+    await first.bindQueue(entrance(name), name, "");
     // A node learns of a binding a moment after the node that made it. Binding through each waits for that.
-    for (const channel of channels.slice(1)) await channel.bindQueue(name, name, "");
+    for (const channel of channels.slice(1)) await channel.bindQueue(entrance(name), name, "");
 
     const keys = channels.map((_, index) => `key-${index + 1}`);
     for (const [index, key] of keys.entries()) {
@@ -66,10 +83,12 @@ async function experiment(
     return summary;
   } finally {
     // On a new channel, as an error closes the old one. The exchange goes with its binding.
-    if (connections[0])
+    for (const queue of new Set([entrance(name), name])) {
+      if (!connections[0]) break;
       await open(connections[0])
-        .then((channel) => channel.deleteQueue(name))
+        .then((channel) => channel.deleteQueue(queue))
         .catch(() => undefined);
+    }
     await Promise.allSettled(connections.map((connection) => connection.close()));
   }
 }

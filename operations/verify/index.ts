@@ -10,8 +10,9 @@ import { declaredObjects, type StackOutputs, storedManifest } from "../../infra/
 import { assertReplicating, assertSentinelReady, primaryOf } from "../../infra/clients/redis-group.ts";
 import type { Servers } from "../../infra/base/target.ts";
 import { type BrokerObjects, DEDUPLICATION } from "../../topology/broker-objects.ts";
+import { isGate } from "../../topology/gates.ts";
 import { managementOf, withMysql } from "../support/clients.ts";
-import { verifyDedupExchange, verifyDedupQueue } from "./deduplication.ts";
+import { verifyDedupExchange, verifyDedupQueue, verifyGate } from "./deduplication.ts";
 
 type Redis = NonNullable<Servers["redis"]>;
 
@@ -36,6 +37,8 @@ export function verify(outputs: StackOutputs): Promise<Verdict[]> {
     },
     "Dedup queue": deduplicates && (() => verifyDedupQueue(environment)),
     "Dedup exchange": deduplicates && (() => verifyDedupExchange(environment)),
+    // A gate cannot expire, so a killed run would leave one on a broker that may otherwise have none.
+    Gate: objects.queues.some(isGate) && (() => verifyGate(environment)),
     Topology: () => verifyTopology(outputs, objects),
     "Redis Sentinel": redis && (() => verifySentinels(redis)),
     "Redis replication": redis && (() => verifyReplication(redis)),

@@ -21,9 +21,10 @@ const topology = {
   queues: {
     payments: { bind: { orders: "order.paid" }, retry: ["1s"] },
     receipts: { type: "quorum", bind: { orders: "order.paid" } },
+    invoices: { type: "quorum", dedupe: { window: "1h", maxKeys: 1000 }, bind: { orders: "order.invoiced" } },
   },
   apps: {
-    billing: { publishes: ["orders"], consumes: ["payments", "receipts"], namespace: namespace.appNamespace },
+    billing: { publishes: ["orders"], consumes: ["payments", "receipts", "invoices"], outbox: true, namespace: namespace.appNamespace },
     leaving: {},
   } as Record<string, object>,
 };
@@ -63,7 +64,7 @@ test("the cluster forms under Pod Security, and verify passes through every pod 
   expect(metadata.labels["pod-security.kubernetes.io/enforce"]).toBe("restricted");
   const verdicts = await verify(stack);
   expect(verdicts.filter(({ passed }) => !passed)).toEqual([]);
-  for (const name of ["Dedup queue", "Dedup exchange"]) {
+  for (const name of ["Dedup queue", "Dedup exchange", "Gate"]) {
     expect(verdicts.find(({ check }) => check === name)?.detail).toContain("through 3 nodes stored 3");
   }
 });
@@ -97,6 +98,7 @@ test("the kit consumes in a pod of the app's own namespace, with nothing but the
   expect(JSON.parse(await there("exec --stdin app -- timeout 120 node -", outputFiles[0]!.text))).toEqual({
     handled: { payments: 1, receipts: 1 },
     outcomes: { payments: ["processed", "duplicate"], receipts: ["processed", "duplicate"] },
+    invoices: ["invoice-1", "invoice-2"],
   });
 });
 
@@ -111,6 +113,10 @@ test("MySQL follows the topology: a later app, a new password, and an app that l
     withMysql(environment, async (db) => (await db.query("SELECT id FROM ??.oncemq_inbox", [database]))[0]);
   expect(await inbox(stack.apps.late_comer!, "late_comer")).toEqual([]);
   expect(await inbox(stack.apps.billing!, "billing")).toHaveLength(1);
+  const [outboxes] = await withMysql(stack.environment, (db) =>
+    db.query("SELECT table_schema AS app FROM information_schema.tables WHERE table_name = 'oncemq_outbox'"),
+  );
+  expect(outboxes).toEqual([{ app: "billing" }]);
   await expect(inbox(stack.apps.late_comer!, "billing")).rejects.toThrow("denied");
   await expect(inbox(before.billing!, "billing")).rejects.toThrow("Access denied");
   // MySQL gives a user that does not exist one of these two answers at random.
@@ -143,6 +149,8 @@ test("new configuration restarts the brokers one at a time, and the management A
     .poll(() => management.get("nodes?columns=disk_free_limit"))
     .toEqual(BROKERS.map(() => ({ disk_free_limit: 123456 })));
   expect(await failures()).toEqual([]);
+  // Each broker fetched the two invoices' keys from the others when it came back.
+  expect(await management.get("queues/shop/invoices.gate.3600000.1000")).toMatchObject({ state: "running", gate_keys: 2 });
 });
 
 test("volumes outlive their StatefulSets, and a new stack with new passwords finds its data on them", async () => {

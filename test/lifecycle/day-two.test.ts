@@ -189,5 +189,41 @@ function dayTwo(stock: boolean) {
   }, 400_000);
 }
 
+function toGates(stock: boolean) {
+  const stack = existingStack(stock);
+  const dedupe = (window: string) => ({ window, maxKeys: 10_000 });
+  const gated = (window?: string) => ({
+    exchanges: { orders: { type: "topic", keepRouter: true } },
+    queues: shop({ payments: { type: "quorum", dedupe: window ? dedupe(window) : false }, old: false }).queues,
+  });
+
+  it("moves from a dedup exchange and a dedup queue to a gate, then changes, removes and adds it, under traffic", async () => {
+    stack.set(shop({ old: false }));
+    await ok(stack.update());
+    const running = await traffic(stack.vhost, shop({ old: false }), LINE);
+    stack.set(gated("1m"));
+    await ok(stack.oncemq("migrate", "payments"));
+    for (const window of ["1h", undefined, "1m"]) {
+      stack.set(gated(window));
+      await ok(stack.update());
+    }
+    const { confirmed, failed } = await running.stop();
+    expect(failed).toEqual([]);
+    await expect.poll(() => running.missing(confirmed)).toEqual([]);
+    expect(await stack.vhost.ready("oncemq.unroutable")).toBe(0);
+  }, 280_000);
+
+  it("shows and verifies the gate, refreshes with no change, and destroys it before its queue", async () => {
+    expect(await ok(stack.oncemq("status"))).toMatch(/Gates\n.*\n +payments +1m +\d+ +10000 +running\n\nNo drift/);
+    expect(await ok(stack.oncemq("verify"))).toMatch(/ok +Gate +2 publishes of 1 keys through 1 nodes stored 1/);
+    await ok(stack.pulumi("preview", "--refresh", "--expect-no-changes"));
+    const output = await ok(stack.pulumi("destroy", "--yes", "--skip-preview", "--color=never"));
+    expect(output).toMatch(/:Queue .*\/payments\.gate\S+ deleted [^]*:Queue .*\/payments deleting \(0s\)/);
+    expect(await stack.vhost.management.get(api`queues/${stack.vhost.vhost}`)).toEqual([]);
+  });
+}
+
+describe("gates under the embedded engine", () => toGates(false));
+describe.skipIf(!stockPulumi)("gates under the stock CLI (needs ONCEMQ_STOCK_PULUMI)", () => toGates(true));
 describe("day two under the embedded engine", () => dayTwo(false));
 describe.skipIf(!stockPulumi)("day two under the stock CLI (needs ONCEMQ_STOCK_PULUMI)", () => dayTwo(true));

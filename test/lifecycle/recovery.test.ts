@@ -3,7 +3,8 @@ import { once } from "node:events";
 import { writeFileSync } from "node:fs";
 import { createServer } from "node:net";
 import { afterAll, beforeAll, describe, expect, it, onTestFinished } from "vitest";
-import { withMysql } from "../../operations/support/clients.ts";
+import { managementOf, withMysql } from "../../operations/support/clients.ts";
+import { gateArguments } from "../../topology/gates.ts";
 import { ONE_OF_EACH, project, type Project, stockPulumi } from "../support/project.ts";
 import { runningPid, stop } from "../support/servers.ts";
 import * as observe from "../servers/infra/targets/local/observe.ts";
@@ -96,6 +97,20 @@ describe("two projects side by side, with one server of each kind", { timeout: 4
     );
     expect(databases).toEqual([{ app: "billing" }, { app: "billing" }]);
     expect((await manifestAfterUp({})).queues.payments.bounded).toBe(false);
+  });
+
+  it("refuses to replace the bundled plugin while any vhost has a gate, also after down", async () => {
+    const management = managementOf(env);
+    await management.put("vhosts/theirs");
+    await management.put("queues/theirs/a.gate", { durable: true, arguments: gateArguments("a", 1000, 10) });
+    await first.ok("down");
+    const community = { plugin: "community", store: "khepri", community: { path: "no-such-folder" } };
+    first.configure({ rabbitmq: { nodes: 1, ...community } });
+    const { all, exitCode } = await first.oncemq(["pulumi", "up", "--yes", "--skip-preview"]);
+    first.configure(ONE_OF_EACH);
+    expect(all).toMatch(/cannot be replaced while the broker has gates.*"a.gate" in vhost "theirs"/);
+    expect(exitCode).not.toBe(0);
+    expect(await management.get("queues/theirs/a.gate")).toMatchObject({ type: "oncemq-gate" });
   });
 
   it("passes a command to the engine", async () => {

@@ -20,6 +20,10 @@ export interface RabbitmqSpec {
   extra?: RabbitmqConfig["extra"];
 }
 
+export function managementAt(port: number, login: Login): Management {
+  return new Management(url("http", { host: LOOPBACK, port }, login), { timeoutMs: 15_000 });
+}
+
 export async function rabbitmqServers(root: string, spec: RabbitmqSpec, tools: Tools): Promise<Server[]> {
   const { rabbitmqHome, bin } = tools;
   const { administrator, plugin, extra } = spec;
@@ -31,9 +35,7 @@ export async function rabbitmqServers(root: string, spec: RabbitmqSpec, tools: T
   return spec.nodes.map((ports, index): Server => {
     const name = `rabbitmq-${index + 1}`;
     const dir = join(root, name);
-    const management = new Management(url("http", { host: LOOPBACK, port: ports.management }, administrator), {
-      timeoutMs: 15_000,
-    });
+    const management = managementAt(ports.management, administrator);
     return {
       name,
       dir,

@@ -8,6 +8,7 @@ import {
   dedupQueue,
   defaultType,
   exchange,
+  gate,
   objects,
   type Part,
   policy,
@@ -40,6 +41,10 @@ test("draws objects, bindings, and the routes that arguments and policies add", 
   n2 -.->|"dead letters"| n1
   n3 -.->|"dead letters"| n2
 `);
+});
+
+test("draws a gate in front of its target", () => {
+  expect(draw([queue("payments"), gate("payments")])).toMatch(/n1\["payments.gate<br>gate"]\n.*\n +n1 -->\|"first copies"\| n0/);
 });
 
 test.for([...HOSTILE, "a\nend"])("the name %j stays inside its labels, as text", (name) => {

@@ -2,8 +2,11 @@ import { describe, it, type TestContext } from "vitest";
 import { bind } from "../../../../infra/clients/bindings.ts";
 import { guard, type GuardOptions } from "../../../../infra/change/guard.ts";
 import { holdingQueue, migrationLock } from "../../../../infra/change/markers.ts";
+import { preflight } from "../../../../infra/change/preflight.ts";
 import { retire } from "../../../../infra/change/retire.ts";
 import { api } from "../../../../infra/clients/management.ts";
+import { gateArguments } from "../../../../topology/gates.ts";
+import { sharedBroker } from "../../../support/servers.ts";
 import { ids, idsOf, openVhost } from "../../operations/support.ts";
 
 const NOTHING = { vhosts: [], exchanges: [], queues: [], bindings: [], policies: [] };
@@ -147,6 +150,63 @@ describe.concurrent("the guard", () => {
     test.expect(await stack.verdict(shop(null), { beforeMigration: true })).toContain("was cut short");
     await channel.assertQueue(migrationLock("payments"), { exclusive: true, durable: false });
     test.expect(await stack.verdict(shop())).toContain("is running");
+  });
+});
+
+describe.concurrent("a change to a quorum queue's dedupe", () => {
+  const quorum = (window?: string) => shop({ type: "quorum", ...(window && { dedupe: { window, maxKeys: 1000 } }) });
+
+  it.for([
+    ["adding it", undefined, "1m", ["before", "overlap", "overlap", "after"]],
+    ["changing it", "1m", "1h", ["before", "overlap", "after"]],
+    ["removing it", "1m", undefined, ["before", "overlap", "overlap", "after", "after"]],
+  ] as const)("is allowed with messages queued, and %s loses none", async ([, from, to, stored], test) => {
+    const stack = await deployed(test, quorum(from));
+    await stack.send("orders", "order.paid", ["before"]);
+    test.expect(await stack.verdict(quorum(to))).toBe("allowed");
+    await stack.deploy(quorum(to));
+    await stack.send("orders", "order.paid", ["overlap"]);
+    await stack.retire(quorum(to));
+    await stack.send("orders", "order.paid", ["after", "after", ...(from && to ? ["before"] : [])]);
+    test.expect(idsOf(await stack.drain("payments"))).toEqual(stored);
+  });
+
+  it("keeps the new way alone when another deletion fails, and the old one comes back with the old topology", async (test) => {
+    const old = { plain: true, bind: { orders: "old" } };
+    const before = { ...quorum("1m"), queues: { ...quorum("1m").queues, old } };
+    const stack = await deployed(test, before);
+    await stack.deploy(quorum());
+    await stack.send("orders", "old", ["late"]);
+    await test.expect(stack.retire(quorum(), 100)).rejects.toThrow("deleted nothing");
+    await stack.send("orders", "order.paid", ["once"]);
+    test.expect(await stack.ready("payments")).toBe(1);
+    await stack.retire(before);
+    test.expect((await stack.names()).join()).toContain('from "orders" to queue "payments.gate.60000.1000"');
+  });
+
+  it("is refused where it would strand someone else's binding or gate", async (test) => {
+    const stack = await deployed(test, quorum("1m"));
+    const { management, vhost } = stack;
+    const ends = { source: "amq.topic", destination: "payments.gate.60000.1000", destination_type: "queue" } as const;
+    await bind(management, { vhost, ...ends, routing_key: "#", arguments: {} });
+    test.expect(await stack.verdict(quorum("1h"))).toContain("which this stack did not make");
+    const theirs = { durable: true, arguments: gateArguments("payments", 5, 5) };
+    await management.put(api`queues/${vhost}/payments.theirs`, theirs);
+    test.expect(await stack.verdict(shop(null))).toContain('would leave the gate "payments.theirs" without a target');
+  });
+
+  it("can take over from a dedup exchange, which is told how to stop without being replaced", async (test) => {
+    const dedupe = { window: "1m", maxKeys: 1000 };
+    const stack = await deployed(test, shop({ type: "quorum" }, { dedupe }));
+    test.expect(await stack.verdict(shop({ type: "quorum", dedupe }))).toContain("Set `keepRouter: true`");
+    test.expect(await stack.verdict(shop({ type: "quorum", dedupe }, { keepRouter: true }))).toBe("allowed");
+  });
+
+  it("stops an update on a broker that has no gates, and names the setting", async (test) => {
+    const { management, objects } = await openVhost(test.onTestFinished, await sharedBroker("none"));
+    const change = { declared: objects(quorum("1m")), deployed: NOTHING };
+    const checked = preflight(management, change, { nodes: undefined, preview: true, stack: "staging" });
+    await test.expect(checked).rejects.toThrow("Set `plugin: bundled` under oncemq:rabbitmq");
   });
 });
 

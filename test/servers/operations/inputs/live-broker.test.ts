@@ -5,6 +5,7 @@ import { packagePath } from "../../../../infra/base/package.ts";
 import { checkSource } from "../../../../operations/commands/check.ts";
 import { importSource } from "../../../../operations/commands/import.ts";
 import { readSource } from "../../../../operations/inputs/read-source.ts";
+import { compile, defineTopology } from "../../../../topology/index.ts";
 import { declare } from "../../../support/declare.ts";
 import { sharedBroker, uniqueName } from "../../../support/servers.ts";
 import { bind, DEDUP, dedupQueue, exchange, objects, policy, quorum } from "../../../unit/policies/objects.ts";
@@ -75,4 +76,15 @@ test("a wrong password is unreadable input, and is not repeated", async () => {
   const error = await readSource(withLogin(url, { user: "nobody", password: "hunter2" }), {}).catch((error) => error);
   expect(error).toMatchObject({ exitCode: 2, message: expect.stringContaining("401") });
   expect(error.message).not.toContain("hunter2");
+});
+
+test("a live topology with a gate has no finding, and comes back whole from an import", async () => {
+  const own = uniqueName("gates");
+  const queues = { payments: { type: "quorum", dedupe: { window: "30d", maxKeys: 5 }, bind: { "amq.topic": "#" } } } as const;
+  const compiled = compile(defineTopology({ vhost: own, queues }));
+  await declare(broker.management, compiled);
+  onTestFinished(() => broker.management.delete(api`vhosts/${own}`));
+  expect((await checkSource(url, { format: "text", vhost: own })).report).not.toMatch(/^(error|warning)/m);
+  const { source } = await importSource(url, { vhost: own });
+  expect(comparable(compileSource(source))).toEqual(comparable(compiled));
 });

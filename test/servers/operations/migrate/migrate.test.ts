@@ -16,6 +16,7 @@ const shop = (payments: object) => ({
   queues: { payments: { bind: { orders: ["order.*", "refund.*"] }, ...payments } },
 });
 const retry = ["1s"];
+const gated = { type: "quorum", dedupe: { window: "10m", maxKeys: 10_000 } };
 const LINE = { exchange: "orders", queue: "payments", everyMs: 50 };
 
 async function deployed(test: TestContext, before: object, plugin?: "community") {
@@ -60,6 +61,8 @@ describe.concurrent("a migration", () => {
     ["switches deduplication on", {}, { dedupe: true }],
     ["switches deduplication off", { dedupe: true }, {}],
     ["takes a single active consumer's queue", { arguments: { "x-single-active-consumer": true } }, { type: "quorum" }],
+    ["turns a dedup queue into a quorum queue with a gate", { dedupe: true }, gated],
+    ["makes a queue behind a gate ordered", gated, { ...gated, ordered: true }],
     ["makes a queue ordered", { type: "quorum" }, { type: "quorum", ordered: true }],
     ["changes a quorum queue's arguments", { type: "quorum" }, { type: "quorum", maxLength: 100_000 }],
   ] as const)("%s while the kit publishes, consumes and retries", async ([, from, to], test) => {
@@ -89,6 +92,39 @@ describe.concurrent("a migration", () => {
       await stack.expectDeclared(after);
     },
   );
+
+  it.for([
+    ["a dedup queue", { dedupe: true }, 6, ["order.*", "refund.*"]],
+    ["a queue with a gate", gated, 5, ["gated", "order.*", "refund.*"]],
+  ] as const)(
+    "of %s that is cut short ends with the right bindings at the gate",
+    async ([, before, steps, atGate], test) => {
+      const stack = await deployed(test, before);
+      const { management, vhost } = stack;
+      const gate = "payments.gate.600000.10000";
+      const theirs = { vhost, source: "amq.topic", destination_type: "queue", arguments: {} } as const;
+      await bind(management, { ...theirs, destination: "payments", routing_key: "direct" });
+      if (before === gated) await bind(management, { ...theirs, destination: gate, routing_key: "gated" });
+      await stack.send("orders", "order.paid", ["queued"]);
+      const after = { ...gated, maxLength: 100 };
+      await stack.migrate(after, { steps });
+      await stack.send("orders", "order.paid", ["held"]);
+      await stack.migrate(after);
+
+      const keys = async (queue: string) => (await bindingsTo(management, vhost, queue)).map((to) => to.routing_key);
+      test.expect([(await keys(gate)).sort(), (await keys("payments")).sort()]).toEqual([atGate, ["direct", "ready"]]);
+      await stack.send("orders", "order.paid", ["new", "new"]);
+      test.expect(idsOf(await stack.drain("payments"))).toEqual(["queued", "held", "new"]);
+    },
+  );
+
+  it("that is undone gives the bindings back to the gate", async (test) => {
+    const stack = await deployed(test, gated);
+    await stack.send("orders", "order.paid", ["slow"]);
+    await (await stack.channel()).get("payments");
+    await test.expect(stack.migrate({ dedupe: true }, { timeoutMs: 100 })).rejects.toThrow("was undone");
+    await stack.expectDeclared(gated);
+  });
 
   it("loses nothing when it dies in the middle of each move and each rebinding", async (test) => {
     const stack = await deployed(test, { dedupe: true });

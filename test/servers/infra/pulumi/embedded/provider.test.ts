@@ -1,6 +1,7 @@
 // One suite for the embedded rabbitmq provider and for the official one, so that ours is no more lenient.
 import { afterAll, beforeAll, describe, expect, it } from "vitest";
 import { api, type Management } from "../../../../../infra/clients/management.ts";
+import { gateArguments } from "../../../../../topology/gates.ts";
 import { project, type Project, stockPulumi } from "../../../../support/project.ts";
 import { sharedBroker, uniqueName } from "../../../../support/servers.ts";
 
@@ -31,6 +32,13 @@ describe.for(["embedded", "official"])("the %s provider", (which) => {
         name: "typed",
         settings: durable({ argumentsJson: JSON.stringify({ "x-queue-type": "classic", "x-max-length": limit }) }),
       });
+      const withArguments = (name: string, args: object) => ({
+        kind: "Queue",
+        vhost,
+        name,
+        settings: durable({ argumentsJson: JSON.stringify(args) }),
+      });
+      const gate = (windowMs: number) => withArguments(`target.gate.${windowMs}`, gateArguments("target", windowMs, 1_000_000));
       const exchange = (type: string) => ({ kind: "Exchange", vhost, name: "orders", settings: durable({ type }) });
       const policy = (limit: string) => ({
         kind: "Policy",
@@ -56,6 +64,8 @@ describe.for(["embedded", "official"])("the %s provider", (which) => {
           settings: durable({ arguments: { "x-queue-type": "classic", "x-note": true } }),
         },
         binding: { ...binding, routingKey: "order.#/ü %" },
+        target: withArguments("target", { "x-queue-type": "quorum" }),
+        gate: gate(2_592_000_000),
         policy: policy("5"),
         user: { kind: "User", name: user, password: "first" },
         permissions: permissions("^a$"),
@@ -97,6 +107,7 @@ describe.for(["embedded", "official"])("the %s provider", (which) => {
         );
         expect((await live("queues", "typed")).arguments["x-max-length"]).toBe(10);
         expect((await live("queues", "strings")).arguments["x-note"]).toBe("true");
+        expect((await live("queues", "target.gate.2592000000")).arguments).toEqual(gateArguments("target", 2_592_000_000, 1_000_000));
         expect((await live("policies", "limit")).definition).toEqual({ "max-length": 5 });
         expect(await bindings()).toMatchObject([{ routing_key: "order.#/ü %" }]);
       });
@@ -106,6 +117,7 @@ describe.for(["embedded", "official"])("the %s provider", (which) => {
         await management.send("POST", api`exchanges/${name}/amq.default/publish`, message);
         Object.assign(resources, {
           queue: queue(20),
+          gate: gate(60_000),
           policy: policy("6"),
           user: { ...resources.user, password: "second" },
           permissions: permissions("^b$"),
@@ -114,10 +126,12 @@ describe.for(["embedded", "official"])("the %s provider", (which) => {
         expect(
           steps.filter((step) => !/^(created|deleted)/.test(step)),
           all,
-        ).toEqual(["replaced binding", "replaced queue", "updated permissions", "updated policy", "updated user"]);
+        ).toEqual(["replaced binding", "replaced gate", "replaced queue", "updated permissions", "updated policy", "updated user"]);
         const get = { count: 1, ackmode: "ack_requeue_true", encoding: "auto" };
         expect((await management.send("POST", api`queues/${name}/typed/get`, get)).text).toBe("[]");
         expect(await bindings()).toHaveLength(1);
+        expect(await live("queues", "target.gate.2592000000")).toBeUndefined();
+        expect(await live("queues", "target.gate.60000")).toMatchObject({ type: "oncemq-gate", state: "running" });
         expect((await live("permissions", user)).read).toBe("^b$");
       });
 

@@ -159,6 +159,9 @@ describe("RabbitMQ", () => {
     expect(files.source).toBeUndefined();
     expect(files.enabled_plugins).toContain("oncemq_dedup");
     expect(broker.spec.initContainers[0].command).toContain("/etc/rabbitmq/build");
+    expect(Object.keys(files)).toEqual(expect.arrayContaining(readdirSync(packagePath("infra/plugins/bundled"))));
+    // `kubectl apply` copies the ConfigMap into an annotation, whose limit is a quarter of a ConfigMap's own.
+    expect(Buffer.byteLength(JSON.stringify(files))).toBeLessThan(256 * 1024);
   });
 
   test("installs nothing into an image that holds its plugin", () => {
