@@ -82,7 +82,11 @@ const NEW_IN_4_3 = new Map<string, QueueArgument>([
 function argumentsOf(broker: Broker): Map<string, QueueArgument> {
   const known = new Map(QUEUE_ARGUMENTS);
   const is43 = broker.isAtLeast(4, 3);
+  if (is43 ? broker.isAtLeast(4, 3, 1) : broker.isAtLeast(4, 2, 7)) {
+    known.set("x-stream-filter-size-bytes", { ...integer(16, 255), queueTypes: stream, lenient: "value" });
+  }
   if (is43 === false) return known;
+  if (is43) known.set("x-queue-mode", { ...oneOf("default", "lazy"), queueTypes: classic, lenient: "value" });
   // A broker of unknown version may be one that ignores these.
   for (const [name, argument] of NEW_IN_4_3)
     known.set(name, is43 ? argument : { ...argument, lenient: "value and type" });

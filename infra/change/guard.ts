@@ -87,7 +87,8 @@ function changedQueues({ declared, deployed }: Change, live: LiveObjects, { stac
         `Adopt it as it is ("oncemq import" writes that topology), then edit it and run: ${migrate}`
       );
     }
-    if (changes && isGate(onBroker)) return `${subject} would be deleted with its bindings, as ${changes}. ${CHANGE_A_GATE}`;
+    if (changes && isGate(onBroker))
+      return `${subject} would be deleted with its bindings, as ${changes}. ${CHANGE_A_GATE}`;
     if (changes) return `${subject} would be deleted with its messages and bindings, as ${changes}. Run: ${migrate}`;
     if (queueChanges(queue, inState).length === 0) return [];
     return `${subject} is as declared, but the stack's state is behind, so Pulumi would replace it. Run: ${migrate}`;
@@ -160,7 +161,9 @@ async function leavingMessages(management: Management, change: Change, live: Liv
   const vhost = vhostOf(change.declared);
   const found = byName(live.queues, vhost);
   const all = leaving(change).queues;
-  const queues = all.filter((queue) => !isGate(queue) && !canFlush(queue, change)).flatMap(({ name }) => found.get(name) ?? []);
+  const queues = all
+    .filter((queue) => !isGate(queue) && !canFlush(queue, change))
+    .flatMap(({ name }) => found.get(name) ?? []);
   if (queues.length === 0) return [];
   if (queues.some((queue) => queue.arguments["x-queue-type"] === "quorum")) await sleep(SAMPLE_AGE_MS);
   const counts = await depths(management, vhost);

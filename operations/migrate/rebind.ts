@@ -50,7 +50,8 @@ export async function bindAgain(context: Rebinding, queue: Queue): Promise<void>
   const routeOf = routeNamer(declared);
   const gated = new Set(objects.bindings.filter(({ destination }) => isDeclared(destination)).map(routeOf));
   await moveBindings(context, holding.queue, (binding) => {
-    const isGated = binding.destination === holding.gate || gated.has(routeOf({ ...binding, destination: target.name }));
+    const isGated =
+      binding.destination === holding.gate || gated.has(routeOf({ ...binding, destination: target.name }));
     return gate && isGated ? gate.name : target.name;
   });
 }

@@ -24,7 +24,12 @@ const topology = {
     invoices: { type: "quorum", dedupe: { window: "1h", maxKeys: 1000 }, bind: { orders: "order.invoiced" } },
   },
   apps: {
-    billing: { publishes: ["orders"], consumes: ["payments", "receipts", "invoices"], outbox: true, namespace: namespace.appNamespace },
+    billing: {
+      publishes: ["orders"],
+      consumes: ["payments", "receipts", "invoices"],
+      outbox: true,
+      namespace: namespace.appNamespace,
+    },
     leaving: {},
   } as Record<string, object>,
 };
@@ -150,7 +155,10 @@ test("new configuration restarts the brokers one at a time, and the management A
     .toEqual(BROKERS.map(() => ({ disk_free_limit: 123456 })));
   expect(await failures()).toEqual([]);
   // Each broker fetched the two invoices' keys from the others when it came back.
-  expect(await management.get("queues/shop/invoices.gate.3600000.1000")).toMatchObject({ state: "running", gate_keys: 2 });
+  expect(await management.get("queues/shop/invoices.gate.3600000.1000")).toMatchObject({
+    state: "running",
+    gate_keys: 2,
+  });
 });
 
 test("volumes outlive their StatefulSets, and a new stack with new passwords finds its data on them", async () => {

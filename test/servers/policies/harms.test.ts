@@ -1,5 +1,6 @@
 import { Redis } from "ioredis";
 import { beforeAll, describe, expect, onTestFinished, test } from "vitest";
+import { brokerVersion } from "../../../infra/clients/cluster.ts";
 import { check } from "../../../policies/index.ts";
 import { Broker } from "../../../policies/broker.ts";
 import { QUEUE_TYPES, queueArguments } from "../../../policies/known-arguments.ts";
@@ -22,7 +23,8 @@ test("every error rule has its harm shown", () => {
 });
 
 /** The arguments that only one of the rules and the broker refuses on a queue of this type. */
-async function disagreements(broker: TestBroker, version: string, type: string) {
+async function disagreements(broker: TestBroker, type: string) {
+  const version = await brokerVersion(broker.management);
   const lab = await Lab.open(broker, []);
   const values = [
     -1,
@@ -69,7 +71,7 @@ describe("with the bundled plugin", () => {
   );
 
   test.each(QUEUE_TYPES)("the rules and the broker refuse the same arguments on a %s queue", async (type) =>
-    expect(await disagreements(broker, version, type)).toEqual([]),
+    expect(await disagreements(broker, type)).toEqual([]),
   );
 
   test(`${harms.restartHarm.rule}: ${harms.restartHarm.title}`, async () => {
@@ -90,7 +92,7 @@ describe.skipIf(!process.env.ONCEMQ_RABBITMQ_43)("on RabbitMQ 4.3 (skipped witho
   test.each(harms.harmsOn43)("$rule: $title", (harm) => showHarm(broker, { version: "4.3", plugin: "bundled" }, harm));
 
   test.each(QUEUE_TYPES)("the rules and the broker refuse the same arguments on a %s queue", async (type) =>
-    expect(await disagreements(broker, "4.3", type)).toEqual([]),
+    expect(await disagreements(broker, type)).toEqual([]),
   );
 });
 

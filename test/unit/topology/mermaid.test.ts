@@ -44,7 +44,9 @@ test("draws objects, bindings, and the routes that arguments and policies add", 
 });
 
 test("draws a gate in front of its target", () => {
-  expect(draw([queue("payments"), gate("payments")])).toMatch(/n1\["payments.gate<br>gate"]\n.*\n +n1 -->\|"first copies"\| n0/);
+  expect(draw([queue("payments"), gate("payments")])).toMatch(
+    /n1\["payments.gate<br>gate"]\n.*\n +n1 -->\|"first copies"\| n0/,
+  );
 });
 
 test.for([...HOSTILE, "a\nend"])("the name %j stays inside its labels, as text", (name) => {

@@ -80,7 +80,9 @@ test("a wrong password is unreadable input, and is not repeated", async () => {
 
 test("a live topology with a gate has no finding, and comes back whole from an import", async () => {
   const own = uniqueName("gates");
-  const queues = { payments: { type: "quorum", dedupe: { window: "30d", maxKeys: 5 }, bind: { "amq.topic": "#" } } } as const;
+  const queues = {
+    payments: { type: "quorum", dedupe: { window: "30d", maxKeys: 5 }, bind: { "amq.topic": "#" } },
+  } as const;
   const compiled = compile(defineTopology({ vhost: own, queues }));
   await declare(broker.management, compiled);
   onTestFinished(() => broker.management.delete(api`vhosts/${own}`));

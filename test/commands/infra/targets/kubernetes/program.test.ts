@@ -84,6 +84,14 @@ describe("the program", () => {
     expect(hidden.filter((text) => plain.includes(text))).toEqual([]);
   });
 
+  test("refuses another plugin before the brokers' configuration changes, so that no gate loses its own", async () => {
+    const rabbitmq = { plugin: "bundled", store: "mnesia" };
+    const state = (await runMocked({ config: { ...config, "oncemq:rabbitmq": rabbitmq }, topology })).resources;
+    const second = await runMocked({ config, topology, state });
+    expect(second.error).toContain('created with plugin "bundled", which cannot change to "community"');
+    expect(ofKubernetes(second).filter(({ name }) => name === "oncemq-rabbitmq")).toEqual([]);
+  });
+
   test("a later app, an outbox and a new password run the Job again and restart nothing, also with an explicit endpoint", async () => {
     const second = await runMocked({
       state: first.resources,

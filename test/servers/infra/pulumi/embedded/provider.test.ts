@@ -38,7 +38,8 @@ describe.for(["embedded", "official"])("the %s provider", (which) => {
         name,
         settings: durable({ argumentsJson: JSON.stringify(args) }),
       });
-      const gate = (windowMs: number) => withArguments(`target.gate.${windowMs}`, gateArguments("target", windowMs, 1_000_000));
+      const gate = (windowMs: number) =>
+        withArguments(`target.gate.${windowMs}`, gateArguments("target", windowMs, 1_000_000));
       const exchange = (type: string) => ({ kind: "Exchange", vhost, name: "orders", settings: durable({ type }) });
       const policy = (limit: string) => ({
         kind: "Policy",
@@ -107,7 +108,9 @@ describe.for(["embedded", "official"])("the %s provider", (which) => {
         );
         expect((await live("queues", "typed")).arguments["x-max-length"]).toBe(10);
         expect((await live("queues", "strings")).arguments["x-note"]).toBe("true");
-        expect((await live("queues", "target.gate.2592000000")).arguments).toEqual(gateArguments("target", 2_592_000_000, 1_000_000));
+        expect((await live("queues", "target.gate.2592000000")).arguments).toEqual(
+          gateArguments("target", 2_592_000_000, 1_000_000),
+        );
         expect((await live("policies", "limit")).definition).toEqual({ "max-length": 5 });
         expect(await bindings()).toMatchObject([{ routing_key: "order.#/ü %" }]);
       });
@@ -126,7 +129,14 @@ describe.for(["embedded", "official"])("the %s provider", (which) => {
         expect(
           steps.filter((step) => !/^(created|deleted)/.test(step)),
           all,
-        ).toEqual(["replaced binding", "replaced gate", "replaced queue", "updated permissions", "updated policy", "updated user"]);
+        ).toEqual([
+          "replaced binding",
+          "replaced gate",
+          "replaced queue",
+          "updated permissions",
+          "updated policy",
+          "updated user",
+        ]);
         const get = { count: 1, ackmode: "ack_requeue_true", encoding: "auto" };
         expect((await management.send("POST", api`queues/${name}/typed/get`, get)).text).toBe("[]");
         expect(await bindings()).toHaveLength(1);

@@ -1,5 +1,7 @@
+import { readdirSync } from "node:fs";
 import { describe, expect, test } from "vitest";
 import { parseAllDocuments } from "yaml";
+import { packagePath } from "../../../../../infra/base/package.ts";
 import { render } from "../../../../../infra/targets/kubernetes/render.ts";
 import { defineTopology } from "../../../../../topology/index.ts";
 
