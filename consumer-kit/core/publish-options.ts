@@ -6,6 +6,7 @@ export interface PublishOptions {
   /**
    * Say so when an earlier publish of this message failed or its outcome is unknown, as after a crash. It then goes
    * without the broker key, because a dedup exchange remembers the key of a message that no queue stored.
+   * Where only quorum queues with `dedupe` deduplicate on the route, it keeps the key.
    */
   resend?: boolean;
   /** When a duplicate cannot be told from a refusal: fail (the default), or send it again without the broker key. */
