@@ -1,4 +1,5 @@
 export { connect, type Kit } from "./kit.ts";
+export { typed } from "./typed.ts";
 export { PermanentError, PublishError, StoreError } from "./core/errors.ts";
 export { INBOX_TABLE_SQL } from "./stores/mysql/tables.ts";
 export { schemaSql } from "./stores/schema.ts";
@@ -28,5 +29,6 @@ export type { Middleware } from "./core/interceptor.ts";
 export type { Manifest } from "./core/manifest.ts";
 export type { Message } from "./core/message.ts";
 export type { PublishOptions } from "./publisher/outgoing.ts";
+export type { TypedKit } from "./typed-kit.ts";
 export type { ConnectOptions } from "./settings.ts";
 export type { Database, Transaction } from "./core/database.ts";
