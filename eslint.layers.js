@@ -38,7 +38,12 @@ const LAYERS = {
     ["targets/local", "targets/kubernetes", "targets/existing"],
     ["."],
   ],
-  operations: [["support", "inputs"], ["stack"], ["verify", "drill", "migrate", "parked", "demo"], ["commands"]],
+  operations: [
+    ["support", "inputs"],
+    ["stack"],
+    ["verify", "drill", "migrate", "parked", "outbox", "demo"],
+    ["commands"],
+  ],
 };
 
 /** A file's top-level folder and, where that has layers, its layer and the layer's line. The line is -1 for none. */

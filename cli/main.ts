@@ -11,6 +11,7 @@ import * as importCommand from "./import.ts";
 import * as init from "./init.ts";
 import * as key from "./key.ts";
 import * as migrate from "./migrate.ts";
+import * as outbox from "./outbox.ts";
 import * as parked from "./parked.ts";
 import * as pulumi from "./pulumi.ts";
 import * as render from "./render.ts";
@@ -37,6 +38,7 @@ const commands = [
   env,
   migrate,
   parked,
+  outbox,
   key,
   render,
   down,

@@ -11,6 +11,7 @@ import { primaryOf } from "../../infra/clients/redis-group.ts";
 import { formatDuration } from "../../topology/duration.ts";
 import { GATE_MAX_KEYS, GATE_WINDOW, isGate, storingQueue } from "../../topology/gates.ts";
 import { delayQueue, parkedQueue } from "../../topology/names.ts";
+import { outboxStatus } from "../outbox/commands.ts";
 import { managementOf } from "../support/clients.ts";
 import { localServers } from "../stack/lifecycle.ts";
 import { withSession } from "../support/session.ts";
@@ -46,9 +47,13 @@ export async function status(stack: Stack): Promise<Section> {
       return { text: [...sections, 'The stack is down. "oncemq up" starts it.'].join("\n\n"), healthy: false };
   }
   const parts = await Promise.all(
-    [redisPrimary(outputs), queueTable(outputs), gateTable(outputs), driftList(stack.name, outputs)].map((part) =>
-      part.catch((error: Error) => ({ text: error.message, healthy: false })),
-    ),
+    [
+      redisPrimary(outputs),
+      queueTable(outputs),
+      gateTable(outputs),
+      outboxStatus(outputs),
+      driftList(stack.name, outputs),
+    ].map((part) => part.catch((error: Error) => ({ text: error.message, healthy: false }))),
   );
   return {
     text: [...sections, ...parts.map(({ text }) => text)].filter(Boolean).join("\n\n"),
