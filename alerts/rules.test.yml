@@ -190,3 +190,26 @@ tests:
           - exp_labels: { severity: critical, instance: a, queue: payments }
             exp_annotations: { summary: The consumer of payments on a holds messages and finishes none. }
       - { eval_time: 10m, alertname: OncemqConsumerStalled }
+
+  - name: an outbox counts when its oldest row keeps waiting or a row has failed, and not after a short outage
+    interval: 1m
+    input_series:
+      - { series: 'oncemq_outbox_oldest_seconds{job="checkout",instance="a"}', values: 0+60x10 0x3 }
+      - { series: 'oncemq_outbox_oldest_seconds{job="checkout",instance="b"}', values: 0+60x10 0x3 }
+      - { series: 'oncemq_outbox_oldest_seconds{job="billing"}', values: 0x4 60 120 180 1x6 }
+      - { series: 'oncemq_outbox_failed{job="checkout",instance="a"}', values: 0x4 2x5 0x3 }
+      - { series: 'oncemq_outbox_failed{job="checkout",instance="b"}', values: 0x4 2x5 0x3 }
+    alert_rule_test:
+      - { eval_time: 6m, alertname: OncemqOutboxBehind }
+      - eval_time: 8m
+        alertname: OncemqOutboxBehind
+        exp_alerts:
+          - exp_labels: { severity: critical, job: checkout }
+            exp_annotations: { summary: A message has waited 8m 0s in the outbox of checkout. }
+      - { eval_time: 12m, alertname: OncemqOutboxBehind }
+      - { eval_time: 4m, alertname: OncemqOutboxRowsFailed }
+      - eval_time: 7m
+        alertname: OncemqOutboxRowsFailed
+        exp_alerts:
+          - exp_labels: { severity: warning, job: checkout }
+            exp_annotations: { summary: 2 messages in the outbox of checkout cannot be published. }

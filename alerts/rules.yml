@@ -147,3 +147,22 @@ groups:
           stopped_by: broker
         annotations:
           summary: "The broker stops far more duplicates than usual at exchange {{ $labels.exchange }}."
+
+  - name: oncemq-outbox
+    rules:
+      # Every instance that relays reports the same table, so these take the maximum and not the sum.
+      - alert: OncemqOutboxBehind
+        expr: max by (namespace, job) (oncemq_outbox_oldest_seconds) > 60
+        for: 5m
+        labels:
+          severity: critical
+        annotations:
+          summary: "A message has waited {{ $value | humanizeDuration }} in the outbox of {{ $labels.job }}."
+
+      - alert: OncemqOutboxRowsFailed
+        expr: max by (namespace, job) (oncemq_outbox_failed) > 0
+        for: 1m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $value }} messages in the outbox of {{ $labels.job }} cannot be published."

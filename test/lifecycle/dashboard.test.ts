@@ -5,7 +5,7 @@ import { join } from "node:path";
 import { execa } from "execa";
 import { Registry } from "prom-client";
 import { expect, onTestFinished, test } from "vitest";
-import { cache, PermanentError } from "../../consumer-kit/index.ts";
+import { cache, PermanentError, schemaSql } from "../../consumer-kit/index.ts";
 import { packagePath } from "../../infra/base/package.ts";
 import { freePorts } from "../../infra/targets/local/ports.ts";
 import { gate, openStack } from "../servers/consumer-kit/support/stack.ts";
@@ -86,7 +86,11 @@ test.skipIf(missing)("every panel shows what happened, and a retry that cannot b
   });
   // Without this binding, the delay queue has nowhere to forward a retry of mails.
   await stack.withChannel((channel) => channel.unbindQueue("mails", "mails.retry", "ready"));
-  const kit = await deployed.kit({ metrics: registry });
+  for (const statement of schemaSql("mysql")) await stack.rows(statement);
+  const kit = await deployed.kit({ metrics: registry, relay: true });
+  const tx = await stack.pool.getConnection();
+  for (const exchange of ["missing", "orders"]) await kit.outbox.add(tx, exchange, "paid", {}, { orderKey: "k" });
+  tx.release();
   const hung = gate();
   onTestFinished(hung.open);
   const options = { guard: cache(), prefetch: 1, stallMs: 200, timeoutMs: 170_000 };
@@ -105,6 +109,8 @@ test.skipIf(missing)("every panel shows what happened, and a retry that cannot b
   await shows("Work queues", { "mails ready": 1, "mails unacked": 1, "payments ready": 0, "payments unacked": 0 });
   await shows("Delay queues", { "mails.delay.100ms": 1, "payments.delay.1h": 1 });
   await shows("Parked and unroutable", { "mails.parked": 0, "payments.parked": 1, "oncemq.unroutable": 0 });
+  await shows("Outbox backlog", { billing: 2 });
+  await shows("Failed rows", { billing: 1 });
   await shows("Consumers", { mails: 1, payments: 1 });
   for (const title of ["Parked messages", "Overdue retries", "Stalled consumers"]) await shows(title, { value: 1 });
   for (const title of ["Unsubscribed consumers", "Broker alarms", "Unreachable nodes"])
@@ -125,6 +131,7 @@ test.skipIf(missing)("every panel shows what happened, and a retry that cannot b
     "payments retried": positive,
     "payments parked": positive,
   });
+  await shows("Age of the oldest row", { billing: positive });
   await shows("Handler time", expect.objectContaining({ "payments median": positive, "payments p99": positive }));
 
   for (const { title } of dashboard.panels.filter(({ targets }: any) => targets)) {

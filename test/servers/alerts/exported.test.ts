@@ -74,7 +74,13 @@ beforeAll(async () => {
   await broker.management.put(api`vhosts/${vhost}`);
   await broker.management.send("POST", "definitions", { exchanges, queues, bindings });
 
-  kit = await connect({ amqp: broker.amqpUrls(vhost), manifest: manifest(topology, "bundled"), metrics: registry });
+  kit = await connect({
+    amqp: broker.amqpUrls(vhost),
+    manifest: manifest(topology, "bundled"),
+    metrics: registry,
+    relay: true,
+    env: {},
+  });
   // One duplicate for the broker to stop, and one for a guard.
   for (const key of ["paid", "paid", "sent", "sent"]) await kit.publish("orders", key, {}, { messageId: "1" });
   await kit.consume("shipments", { guard: cache() }, () => undefined);
