@@ -1,11 +1,11 @@
 import { describe, expect, onTestFinished, test } from "vitest";
 import { z } from "zod";
-import { cache, inbox, type Kit, PermanentError, unguarded } from "../../../../consumer-kit/index.ts";
+import { cache, inbox, type Kit, PermanentError, schemaSql, unguarded } from "../../../../consumer-kit/index.ts";
 import { testKit } from "../../../../consumer-kit/testing/index.ts";
 import { BASIC_ACK, onFirst, relay } from "../support/proxy.ts";
 import { label, openStack } from "../support/stack.ts";
 
-const { line, take, depth } = await openStack();
+const { line, take, depth, rows } = await openStack();
 type Line = Awaited<ReturnType<typeof line>>;
 
 interface Subject {
@@ -143,4 +143,24 @@ test("the harness needs no setting, and says when nothing consumes the queue", a
   await kit.consume("jobs", { guard: cache() }, () => Promise.reject(new Error("no luck")));
   expect(await deliver("jobs", { n: 1 })).toMatchObject([{ status: "parked" }]);
   expect(parked).toMatchObject([{ queue: "jobs", body: { n: 1 }, error: "no luck" }]);
+});
+
+test("what a handler has committed to the outbox is in `published` when `deliver` resolves", async () => {
+  for (const statement of schemaSql("mysql")) await rows(statement);
+  const q = await line({ retry: ["1h"] });
+  const { kit, deliver, published } = await testKit({
+    env: { MYSQL_URL: q.env.MYSQL_URL },
+    topology: q.topology,
+    relay: true,
+  });
+  onTestFinished(() => kit.close());
+  await kit.consume(q.name, { guard: inbox() }, async ({ attempt }, { publish }) => {
+    for (const step of ["issued", "sent"]) await publish("invoices", step, { attempt }, { orderKey: "k" });
+    if (attempt === 1) throw new Error("not yet");
+  });
+  const expected = ["issued", "sent"].map((routingKey) => ({ exchange: "invoices", routingKey, body: { attempt: 2 } }));
+  for (const crashBeforeAck of [true, false]) {
+    await deliver(q.name, {}, { messageId: "a", crashBeforeAck });
+    expect(published).toMatchObject(expected);
+  }
 });
