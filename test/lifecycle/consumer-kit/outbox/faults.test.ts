@@ -82,6 +82,7 @@ const ROUTES = [
   { name: "no deduplication", queue: {}, exchange: {}, copies: 2 },
   { name: "a dedup queue", queue: { dedupe: true }, exchange: {}, copies: 1 },
   { name: "a dedup exchange", queue: { type: "quorum" }, exchange: { dedupe: WINDOW }, copies: 1 },
+  { name: "a replicated dedup queue", queue: { type: "quorum", dedupe: WINDOW }, exchange: {}, copies: 1 },
 ];
 
 describe.each(ROUTES)("through $name", ({ queue, exchange, copies }) => {
@@ -89,7 +90,7 @@ describe.each(ROUTES)("through $name", ({ queue, exchange, copies }) => {
 
   test("rows that a full queue refuses wait for room, also for a relay that never saw the refusal", async () => {
     const [q, other] = [await line({ ...queue, maxLength: 12 }, exchange), await line()];
-    const first = await db.service(q);
+    const first = await db.service(q, { relay: { leaseMs: 1000 } });
     await first.commit(...backlog(q.name));
     await expect.poll(() => db.count("last_error IS NOT NULL")).toBeGreaterThan(0);
     await first.commit(message(other.name, "elsewhere"));
