@@ -30,10 +30,17 @@ interface Transaction {
   dialect: unknown;
   schema: unknown;
   mode: unknown;
+  rollback?: unknown;
   execute(sql: string): Promise<DriverResult>;
 }
 
 const DIALECTS: Partial<Record<string, DialectName>> = { MySql2Session: "mysql", NodePgSession: "postgres" };
+
+function execute(tx: Transaction, sql: string): Promise<DriverResult> {
+  // The database itself would run the statement outside any transaction.
+  if (!tx?.rollback) throw new TypeError("tx must be a Drizzle transaction");
+  return tx.execute(sql);
+}
 
 /** Drizzle on a `mysql2` or `pg` pool. The handler's `tx` is what `db.transaction()` gives. */
 export function fromDrizzle<Tx>(db: Drizzle<Tx>): Database<Tx> {
@@ -68,8 +75,8 @@ export function fromDrizzle<Tx>(db: Drizzle<Tx>): Database<Tx> {
         client.release();
       }
     },
-    write: async (tx, sql) => countOf(await tx.execute(sql)),
-    read: async (tx, sql) => rowsOf(await tx.execute(sql)),
+    write: async (tx, sql) => countOf(await execute(tx, sql)),
+    read: async (tx, sql) => rowsOf(await execute(tx, sql)),
     intercept(tx, send) {
       const real = tx.session.client;
       const client = derive(real, {

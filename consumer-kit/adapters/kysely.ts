@@ -34,8 +34,10 @@ interface Instance extends Kysely<Instance> {
 }
 
 /** Runs a query on the transaction's connection, where no plugin changes it. */
-const execute = (tx: Instance, query: Query): ReturnType<Connection["executeQuery"]> =>
-  tx.getExecutor().provideConnection((connection) => connection.executeQuery(query));
+function execute(tx: Instance, query: Query): ReturnType<Connection["executeQuery"]> {
+  if (!tx?.isTransaction) throw new TypeError("tx must be a Kysely transaction");
+  return tx.getExecutor().provideConnection((connection) => connection.executeQuery(query));
+}
 
 const raw = (sql: string): Query & Record<string, unknown> => ({
   sql,
@@ -58,14 +60,14 @@ export function fromKysely<Tx>(kysely: Kysely<Tx>): Database<Tx> {
   const database: Database<Instance> = {
     dialect: adapter.supportsReturning ? "postgres" : "mysql",
     // Kysely does not show its driver. One that sends each statement over HTTP says so when a transaction begins.
-    check: () =>
-      db
-        .transaction()
-        .execute(() => Promise.resolve())
-        .then(undefined, (cause: unknown) => {
-          if (!/transaction/i.test(describe(cause)) || !/support|implement/i.test(describe(cause))) return;
-          throw new TypeError(`This Kysely driver has no interactive transactions: ${describe(cause)}`, { cause });
-        }) as Promise<void>,
+    async check() {
+      try {
+        await db.transaction().execute(() => Promise.resolve());
+      } catch (cause) {
+        if (!/transaction/i.test(describe(cause)) || !/support|implement/i.test(describe(cause))) return;
+        throw new TypeError(`This Kysely driver has no interactive transactions: ${describe(cause)}`, { cause });
+      }
+    },
     transaction: (work) => db.transaction().execute(work),
     write: async (tx, sql) => Number((await execute(tx, raw(sql))).numAffectedRows ?? 0),
     read: async (tx, sql) => (await execute(tx, raw(sql))).rows,

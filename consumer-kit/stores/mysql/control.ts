@@ -71,9 +71,18 @@ export class MysqlControl implements TransactionControl {
   }
 
   async isOpen(sql: Sql): Promise<boolean> {
-    if (this.enforced || !this.#connection.serverInTransaction) return true;
+    if (this.enforced) return true;
+    const { serverInTransaction } = this.#connection;
     // An error's packet has no status flags, so another statement fetches them.
-    return sql.write("DO 0").then(this.#connection.serverInTransaction, () => false);
+    if (serverInTransaction) return sql.write("DO 0").then(serverInTransaction, () => false);
+    // An ORM does not show the flags. Outside a transaction, a savepoint is gone as soon as it is set.
+    return sql
+      .write("SAVEPOINT oncemq_probe")
+      .then(() => sql.write("RELEASE SAVEPOINT oncemq_probe"))
+      .then(
+        () => true,
+        () => false,
+      );
   }
 
   async mark(sql: Sql): Promise<void> {

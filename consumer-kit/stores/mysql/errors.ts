@@ -22,6 +22,7 @@ const KINDS = byCode({
   interrupted: [
     ...[1317, 1927, 3169, 4031], // killed, or idle for too long
     ...[1154, 1156, 1157, 1158, 1159, 1160, 1161, 2006, 2013], // a network error, which a proxy may pass on
+    ...[45009, 45013, 45019, 45026], // the same from the mariadb client, which Prisma uses
     ...[1290, 1792], // the read_only option, a read-only transaction
     ...[5, 1037, 1041, 3015], // no memory
     ...[3, 1004, 1114, 1878, 1030], // a full table or temporary file, an engine's error

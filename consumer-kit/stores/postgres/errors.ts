@@ -15,8 +15,8 @@ const KINDS = byCode({
   setup: ["42501", "3D000", "3F000", "42P01", "42703"],
 });
 
-/** `pg` reports these with no code. */
-const CLOSED = /^Connection terminated|^Client (has encountered a connection error|was closed)/;
+/** `pg` reports these with no code. Knex puts the statement in front. */
+const CLOSED = /(^| - )(Connection terminated|Client (has encountered a connection error|was closed))/;
 
 /** The server's SQLSTATE. Prisma's own codes, such as P2010, have the same shape, so the innermost one counts. */
 export const sqlStateOf = (error: unknown): string =>

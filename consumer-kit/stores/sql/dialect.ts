@@ -20,6 +20,10 @@ export interface KitSql extends Sql {
 export interface Connection<Tx = unknown> {
   /** An ORM began a transaction on it, and will end one. */
   readonly ownedByOrm: boolean;
+  /** The handler's statements do not pass through the kit. */
+  readonly unobserved?: boolean;
+  /** The kit's last transaction on it was rolled back. */
+  rolledBack?: boolean;
   /** It has an open transaction in which nothing has run. */
   inTransaction: boolean;
   write(sql: string): Promise<number>;

@@ -35,6 +35,15 @@ export class StatementTimeoutError extends Error {
   override readonly name = "StatementTimeoutError";
 }
 
+/** A rollback failed, and the library gave no reason that the kit knows. */
+export class ConnectionLostError extends Error {
+  override readonly name = "ConnectionLostError";
+
+  constructor(cause: unknown) {
+    super(`The connection is lost: ${describe(cause)}`, { cause });
+  }
+}
+
 /** The properties under which Drizzle, Sequelize, TypeORM and Prisma keep the driver's error. */
 const WRAPPERS = ["cause", "parent", "driverError", "meta", "driverAdapterError"];
 
@@ -61,9 +70,13 @@ export const byCode = <Code>(kinds: Partial<Record<ErrorKind, Code[]>>): Map<Cod
   new Map(Object.entries(kinds).flatMap(([kind, codes]) => codes.map((code) => [code, kind as ErrorKind] as const)));
 
 const NETWORK_CODES = /^(ECONN(RESET|REFUSED|ABORTED)|EPIPE|ETIMEDOUT|E(HOST|NET)(UNREACH|DOWN))$/;
+/** An error's `name`, or its `kind` from one of Prisma's driver adapters. TypeORM releases a connection that breaks. */
+const LOST =
+  /^(ConnectionLostError|StatementTimeoutError|QueryRunnerAlreadyReleasedError|ConnectionClosed|SocketTimeout|DatabaseNotReachable)$/;
 
 /** Whether the client, and not the server, reports that the connection failed. */
 export const isDisconnection = (error: unknown): boolean =>
   unwrap(error).some(
-    (inner) => inner instanceof StatementTimeoutError || inner.fatal === true || NETWORK_CODES.test(String(inner.code)),
+    ({ fatal, code, kind, name }) =>
+      fatal === true || NETWORK_CODES.test(String(code)) || LOST.test(String(kind ?? name)),
   );

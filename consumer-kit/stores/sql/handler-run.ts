@@ -18,6 +18,7 @@ export interface GuardRecord {
 const PLAIN = /^\s*(SELECT|INSERT|UPDATE|DELETE|REPLACE|WITH)\s[^;]*(;\s*)?$/i;
 const ENDED = "This message's transaction has ended";
 const MAX_SUSPECTS = 3;
+const SLOW_STATEMENT_MS = 500;
 
 /** Lends a transaction to the handler, and refuses its statements once the handler or the transaction has ended. */
 export class HandlerRun<Tx = unknown> implements Watched {
@@ -35,6 +36,7 @@ export class HandlerRun<Tx = unknown> implements Watched {
   #cutShort = false;
   #recordUndone = false;
   #heardAt = this.startedAt;
+  #hadSlowStatement = false;
 
   constructor(session: Session<Tx>, record: GuardRecord, onLate: (error: Error) => void) {
     this.#session = session;
@@ -65,6 +67,11 @@ export class HandlerRun<Tx = unknown> implements Watched {
     if (session.fatalError) throw session.fatalError as Error;
     if (this.#cutShort) throw new Error("The handler returned while it still had statements to run. Await each one");
     if (this.#recordUndone) await this.#record.redo();
+  }
+
+  /** Whether a silent server can be what made the handler slow. */
+  get mayHaveWaited(): boolean {
+    return this.#hadSlowStatement || this.#running.size > 0 || this.#session.connection.unobserved === true;
   }
 
   /** The error for a transaction that the kit found ended. */
@@ -105,9 +112,10 @@ export class HandlerRun<Tx = unknown> implements Watched {
     let suspect = !PLAIN.test(sql);
     if (suspect && !session.control.enforced && !this.#recordUndone) await this.#undoRecord();
     if (this.#state === "failed") throw new Error(ENDED);
+    const since = performance.now();
     try {
       const ended = run();
-      this.current = { since: performance.now(), ended };
+      this.current = { since, ended };
       return await ended;
     } catch (error) {
       suspect = true;
@@ -115,6 +123,7 @@ export class HandlerRun<Tx = unknown> implements Watched {
       throw error;
     } finally {
       this.current = undefined;
+      this.#hadSlowStatement ||= performance.now() - since > SLOW_STATEMENT_MS;
       if (suspect && !session.fatalError && (this.#state as string) !== "failed") await this.#checkAfter(sql);
     }
   }

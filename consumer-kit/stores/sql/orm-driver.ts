@@ -17,20 +17,22 @@ export function ormDriver<Tx>(database: Database<Tx>, dialect: Dialect): Driver<
         let outcome: Promise<Result> | undefined;
         const lend = async (tx: Tx): Promise<void> => {
           let cleanUp: (() => Promise<void>) | undefined;
-          outcome = work({
+          const connection: Connection<Tx> = {
             ...within(tx),
             ownedByOrm: true,
+            unobserved: !database.intercept,
             inTransaction: true,
             lend: (send) => database.intercept?.(tx, send) ?? tx,
             // Without `intercept`, a handler that is still running could write after the rollback, with no transaction.
             discard: ({ rollBack, disconnect }) =>
               (cleanUp = database.intercept ? () => rollBack().catch(disconnect) : disconnect),
-          });
+          };
+          outcome = work(connection);
           await outcome.catch(() => undefined);
-          if (!cleanUp) return void (await outcome);
+          if (!cleanUp && !connection.rolledBack) return void (await outcome);
           // The message need not wait for a statement that is still running. The connection keeps its place in the pool.
-          resolve(outcome);
-          await cleanUp();
+          if (cleanUp) await (resolve(outcome), cleanUp());
+          // If the ORM committed its own, empty transaction, it would run the handler's after-commit hooks.
           throw new Error("The kit gave up this transaction");
         };
         // The kit has committed or rolled back by now, so the ORM's own ending cannot change the outcome.

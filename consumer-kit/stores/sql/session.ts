@@ -1,7 +1,7 @@
 import type { Row } from "../../core/database.ts";
 import { StoreError } from "../../core/errors.ts";
 import type { BeginOptions, Connection, Dialect, KitSql, Sql, TransactionControl } from "./dialect.ts";
-import { type ErrorKind, isServerFault, StatementTimeoutError } from "./errors.ts";
+import { ConnectionLostError, type ErrorKind, isServerFault, StatementTimeoutError } from "./errors.ts";
 
 const FATAL = new Set<ErrorKind | undefined>(["contention", "lock-timeout", "outage", "interrupted", "needs-plain"]);
 
@@ -55,6 +55,7 @@ export class Session<Tx = unknown> implements KitSql {
   }
 
   async begin(options: BeginOptions): Promise<void> {
+    this.connection.rolledBack = false;
     try {
       await this.control.begin(this, (this.options = options));
     } catch (error) {
@@ -78,7 +79,12 @@ export class Session<Tx = unknown> implements KitSql {
     if (this.#discarded) return;
     const before = this.fatalError;
     this.fatalError = undefined;
-    await this.#undo(this).catch(() => this.discard());
+    this.connection.rolledBack = true;
+    await this.#undo(this).catch((cause: unknown) => {
+      // Each library has its own words for a lost connection, and nothing else keeps a rollback from working.
+      if (this.connection.ownedByOrm) this.noteError(new ConnectionLostError(cause));
+      this.discard();
+    });
     // An earlier error is the cause of whatever the rollback met, unless it only says that the transaction had ended.
     if (!FATAL.has(this.dialect.classify(before))) this.rollbackError = this.fatalError;
     this.fatalError = before ?? this.fatalError;

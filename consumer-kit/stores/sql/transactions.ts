@@ -134,7 +134,9 @@ export class Transactions {
       await endsWithin(run.current.since + LOCK_WAIT_MS + LOCK_WAIT_SLACK_MS - performance.now(), run.current.ended);
     }
     let fatal = session.fatalError;
-    let silent = timedOut && !fatal && (await monitor.wasSilentSince(run.startedAt));
+    // Under an ORM the monitor waits for the pool, so a pool full of slow handlers looks like a silent server.
+    const inDoubt = timedOut && !fatal && (!session.connection.ownedByOrm || run.mayHaveWaited);
+    let silent = inDoubt && (await monitor.wasSilentSince(run.startedAt));
     const abandoned = jobs.some((job) => job.abandoned);
 
     if (silent || isServerFault(dialect.classify(fatal))) {
