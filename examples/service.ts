@@ -1,7 +1,7 @@
 import type { Kit } from "oncemq/consumer-kit";
 
 /** Prints what becomes of each delivery, and drains on Ctrl-C or SIGTERM. */
-export function runUntilStopped(kit: Kit, afterwards?: () => Promise<void>): void {
+export function runUntilStopped<Tx>(kit: Kit<Tx>, afterwards?: () => Promise<void>): void {
   kit.on("outcome", (event) => {
     const detail = "layer" in event ? ` (${event.layer})` : "error" in event ? ` (${event.error.message})` : "";
     console.log(`${event.status} ${event.key ?? event.messageId}${detail}`);

@@ -1,28 +1,16 @@
 import { readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
-import { afterAll, expect, test } from "vitest";
+import { expect, test } from "vitest";
 import shop from "../../../examples/topology.ts";
-import { api } from "../../../infra/clients/management.ts";
-import { compile } from "../../../topology/index.ts";
-import { declare } from "../../support/declare.ts";
-import { scratchDir, uniqueName } from "../../support/servers.ts";
+import { scratchDir } from "../../support/servers.ts";
+import { deployApps } from "./support/apps.ts";
 import { runScript } from "./support/processes.ts";
 import { openStack, tally } from "./support/stack.ts";
 
-const { broker, vhost, use, rows, depth } = await openStack();
-const { management } = broker;
-const topology = { ...shop, vhost };
-const objects = compile(topology);
-const password = uniqueName();
-await declare(management, objects);
-// Each example runs as its own app, with no more than the permissions that the topology gives it.
-for (const { user, configure, write, read } of objects.permissions!) {
-  await management.put(api`users/${user}`, { password, tags: "" });
-  await management.put(api`permissions/${vhost}/${user}`, { configure, write, read });
-  afterAll(async () => void (await management.delete(api`users/${user}`)));
-}
+const stack = await openStack();
+const { broker, use, rows, depth } = stack;
+const { topology, envOf } = await deployApps(stack, shop);
 
-const envOf = (app: string) => use(topology, app, { user: `${vhost}.${app}`, password }).env;
 const run = (name: string, env: Record<string, string>) =>
   runScript(new URL(`../../../examples/${name}.ts`, import.meta.url), env);
 

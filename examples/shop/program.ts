@@ -1,0 +1,4 @@
+import { stack } from "oncemq/infra";
+import topology from "./topology.ts";
+
+export default stack(topology);
