@@ -1,5 +1,5 @@
 import type { Command } from "commander";
-import type { SourceOptions } from "../operations/inputs/read-source.ts";
+import type { SourceOptions } from "../operations/inputs/source.ts";
 import { sourceCommand } from "./source-argument.ts";
 
 export function register(program: Command): void {

@@ -7,5 +7,6 @@ export function sourceCommand(program: Command, name: string, inputs: string): C
     .argument("[input]", `${inputs}, "-" for standard input, or a management URL`)
     .option("--live", "read the broker in RABBITMQ_MANAGEMENT_URL, which keeps its password off the command line")
     .option("--vhost <name>", "keep to one vhost, or name that of a one-vhost export")
+    .option("--cluster <name>", "keep to the Topology Operator's resources for one cluster")
     .exitOverride(({ exitCode }) => process.exit(exitCode && 2));
 }

@@ -1,6 +1,6 @@
 import { parseOrExplain } from "../topology/problems.ts";
 import { Broker } from "./broker.ts";
-import { bindingName, type Finding, label, show, type Subject } from "./finding.ts";
+import { bindingSubject, type Finding, label, show, type Subject } from "./finding.ts";
 import type { CheckInput } from "./input.ts";
 import type { Problem, Rule, Verdict } from "./rule.ts";
 import { rules as builtIn } from "./rules/index.ts";
@@ -18,24 +18,30 @@ export function check(input: CheckInput, settings: Settings = {}): Finding[] {
 
   const broker = new Broker(input);
   const found = judgeStack(rules, input, broker);
-  const judgeAll = <Kind extends Exclude<Subject["kind"], "stack">, T extends { vhost: string }>(
-    kind: Kind,
+  const judgeAll = <T>(
+    method: Exclude<Subject["kind"], "stack"> | "operatorPolicy",
     objects: T[],
-    name: (object: T) => string,
+    subject: (object: T) => Subject,
     verdict: (rule: Rule, object: T) => Verdict,
   ): void => {
-    const relevant = rules.filter((rule) => rule[kind]);
-    for (const object of objects) {
-      const subject = { kind, vhost: object.vhost, name: name(object) };
-      found.push(...judge(relevant, subject, (rule) => verdict(rule, object)));
-    }
+    const relevant = rules.filter((rule) => rule[method]);
+    for (const object of objects) found.push(...judge(relevant, subject(object), (rule) => verdict(rule, object)));
   };
   const { exchanges, queues, bindings, policies } = broker.objects;
   const own = ({ name }: { name: string }): string => name;
-  judgeAll("exchange", exchanges, own, (rule, exchange) => rule.exchange?.(exchange, broker));
-  judgeAll("queue", queues, own, (rule, queue) => rule.queue?.(queue, broker));
-  judgeAll("binding", bindings, bindingName, (rule, binding) => rule.binding?.(binding, broker));
-  judgeAll("policy", policies, own, (rule, policy) => rule.policy?.(policy, broker));
+  const named =
+    (kind: Subject["kind"]) =>
+    ({ vhost, name }: { vhost: string; name: string }): Subject => ({ kind, vhost, name });
+  for (const { rule, severity, subject, message } of input.reported ?? []) {
+    found.push({ rule, severity, ...subject, message: `${label(subject)} ${message}` });
+  }
+  judgeAll("exchange", exchanges, named("exchange"), (rule, exchange) => rule.exchange?.(exchange, broker));
+  judgeAll("queue", queues, named("queue"), (rule, queue) => rule.queue?.(queue, broker));
+  judgeAll("binding", bindings, bindingSubject, (rule, binding) => rule.binding?.(binding, broker));
+  judgeAll("policy", policies, named("policy"), (rule, policy) => rule.policy?.(policy, broker));
+  judgeAll("operatorPolicy", input.operatorPolicies ?? [], named("policy"), (rule, policy) =>
+    rule.operatorPolicy?.(policy, broker),
+  );
   for (const { subject, message } of input.unreadable ?? []) found.push(toFinding(unchecked, subject, message));
 
   // One stack's settings serve several checks. A waiver is unused only where its rule had something to look at.

@@ -10,6 +10,8 @@ export interface Subject {
   kind: (typeof KINDS)[number];
   vhost: string;
   name: string;
+  /** Only for a binding, whose name gives just its two ends. */
+  routingKey?: string;
 }
 
 export interface Finding extends Subject {
@@ -30,15 +32,17 @@ export function show(value: unknown): string {
   return JSON.stringify(value);
 }
 
-export function label({ kind, vhost, name }: Subject): string {
+export function label({ kind, vhost, name, routingKey }: Subject): string {
   if (kind === "stack") return name;
-  return `${kind.charAt(0).toUpperCase()}${kind.slice(1)} ${show(name)}${vhost && ` in vhost ${show(vhost)}`}`;
+  const key = routingKey === undefined ? "" : ` with routing key ${show(routingKey)}`;
+  return `${kind.charAt(0).toUpperCase()}${kind.slice(1)} ${show(name)}${key}${vhost && ` in vhost ${show(vhost)}`}`;
 }
 
-export function bindingName({ source, destination }: Pick<Binding, "source" | "destination">): string {
-  return `${source} -> ${destination}`;
+export function bindingSubject(binding: Pick<Binding, "vhost" | "source" | "destination" | "routing_key">): Subject {
+  const { vhost, source, destination, routing_key: routingKey } = binding;
+  return { kind: "binding", vhost, name: `${source} -> ${destination}`, routingKey };
 }
 
-export function subjectKey({ kind, vhost, name }: Subject): string {
-  return JSON.stringify([kind, vhost, name]);
+export function subjectKey({ kind, vhost, name, routingKey }: Subject): string {
+  return JSON.stringify([kind, vhost, name, routingKey]);
 }

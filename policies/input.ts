@@ -3,7 +3,7 @@ import type { BrokerObjects, Policy } from "../topology/broker-objects.ts";
 import { compileFor } from "../topology/compile.ts";
 import { dedupeExchange, gate as gateName } from "../topology/names.ts";
 import type { Topology } from "../topology/schema.ts";
-import type { Subject } from "./finding.ts";
+import type { Severity, Subject } from "./finding.ts";
 
 export const brokerSchema = z.object({
   /** RabbitMQ's version, such as "4.2.5" or "4". */
@@ -26,6 +26,14 @@ export interface StackDescription {
   credentials?: { server: string; user: string; password?: string }[];
 }
 
+/** What the reader of a file found, under the name of a rule. `message` is the rest of a sentence. */
+export interface ReportedProblem {
+  rule: string;
+  severity: Severity;
+  subject: Subject;
+  message: string;
+}
+
 export interface CheckInput {
   /** A section that is left out is empty. */
   objects: Partial<BrokerObjects>;
@@ -44,6 +52,7 @@ export interface CheckInput {
   incomplete?: (keyof BrokerObjects)[];
   /** Objects that could not be read in full. Each is reported as unchecked, with this rest of a sentence. */
   unreadable?: { subject: Subject; message: string }[];
+  reported?: ReportedProblem[];
 }
 
 /** What `check` needs to judge a topology. */

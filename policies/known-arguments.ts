@@ -41,7 +41,7 @@ const notStream = ["classic", "quorum"];
 export const QUEUE_TYPES = ["classic", "quorum", "stream"];
 
 /** The queue arguments of RabbitMQ 4.2. */
-const QUEUE_ARGUMENTS = new Map<string, QueueArgument>([
+export const QUEUE_ARGUMENTS = new Map<string, QueueArgument>([
   ["x-queue-type", { ...oneOf(...QUEUE_TYPES, GATE), queueTypes: [...QUEUE_TYPES, GATE] }],
   ["x-expires", { ...integer(1, MAX_TTL_MS), queueTypes: notStream }],
   ["x-message-ttl", { ...integer(0, MAX_TTL_MS), queueTypes: notStream }],
@@ -131,6 +131,8 @@ export const POLICY_KEYS = new Map<string, ValueType | undefined>([
     .filter(([name]) => !ARGUMENT_ONLY.test(name))
     .map(([name, type]): [string, ValueType] => [name.slice(2), type]),
   ["alternate-exchange", text],
+  ["queue-leader-locator", oneOf("client-local", "balanced", "random", "least-leaders")],
+  ["initial-cluster-size", integer(0)],
   ["target-group-size", integer(1)],
   ...[
     ...MIRRORING_KEYS,

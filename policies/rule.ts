@@ -19,6 +19,7 @@ export interface Rule {
   exchange?: (exchange: Exchange, broker: Broker) => Verdict;
   binding?: (binding: Binding, broker: Broker) => Verdict;
   policy?: (policy: Policy, broker: Broker) => Verdict;
+  operatorPolicy?: (policy: Policy, broker: Broker) => Verdict;
   /** `name` is the part of the stack, and starts the sentence. */
   stack?: (stack: StackDescription, broker: Broker) => Iterable<{ name: string; message: string }>;
 }

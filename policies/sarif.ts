@@ -1,14 +1,14 @@
-import type { Finding, Subject } from "./finding.ts";
+import type { Finding } from "./finding.ts";
 import type { Rule } from "./rule.ts";
 
 export interface Artifact {
   /** A URI reference: relative to the repository's root, for a code review to find it. */
   uri: string;
-  line(subject: Subject): number | undefined;
+  line(finding: Finding): number | undefined;
 }
 
-/** Findings as a SARIF 2.1.0 log. Without an artifact, as for a live broker, they have only logical locations. */
-export function sarif(findings: Finding[], rules: Rule[], artifact?: Artifact): object {
+/** Findings as a SARIF 2.1.0 log. Each has a physical location, as GitHub refuses a whole log in which one lacks it. */
+export function sarif(findings: Finding[], rules: Rule[], artifact: Artifact): object {
   const indexes = new Map(rules.map(({ name }, i) => [name, i]));
   return {
     $schema: "https://json.schemastore.org/sarif-2.1.0.json",
@@ -32,13 +32,17 @@ export function sarif(findings: Finding[], rules: Rule[], artifact?: Artifact): 
           message: { text: literal(finding.message) },
           locations: [
             {
-              ...(artifact && {
-                physicalLocation: {
-                  artifactLocation: { uri: artifact.uri },
-                  region: { startLine: artifact.line(finding) ?? 1 },
+              physicalLocation: {
+                artifactLocation: { uri: artifact.uri },
+                region: { startLine: artifact.line(finding) ?? 1 },
+              },
+              logicalLocations: [
+                {
+                  name: finding.name,
+                  kind: finding.kind,
+                  properties: { vhost: finding.vhost, routingKey: finding.routingKey },
                 },
-              }),
-              logicalLocations: [{ name: finding.name, kind: finding.kind, properties: { vhost: finding.vhost } }],
+              ],
             },
           ],
         })),

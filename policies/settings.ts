@@ -8,6 +8,8 @@ const waiverSchema = z.strictObject({
   name: z.string(),
   kind: z.enum(KINDS).optional(),
   vhost: z.string().optional(),
+  /** Keeps the waiver to one of several bindings between the same two ends. */
+  routingKey: z.string().optional(),
   reason: z.string().trim().min(1, "Must say why the finding is acceptable"),
 });
 
@@ -50,11 +52,14 @@ export function applyWaivers(findings: Finding[], waivers: Waiver[]): Finding[] 
 
   const waived = new Set<Finding>();
   const unused: Finding[] = [];
-  for (const { rule, name, kind, vhost } of waivers) {
+  for (const { rule, name, kind, vhost, routingKey } of waivers) {
     const matches = (byRuleAndName.get(show([rule, name])) ?? []).filter(
-      (finding) => finding.kind === (kind ?? finding.kind) && finding.vhost === (vhost ?? finding.vhost),
+      (finding) =>
+        finding.kind === (kind ?? finding.kind) &&
+        finding.vhost === (vhost ?? finding.vhost) &&
+        finding.routingKey === (routingKey ?? finding.routingKey),
     );
-    const objects = new Set(matches.map(subjectKey)).size;
+    const objects = new Set(matches.map((finding) => subjectKey({ ...finding, routingKey: undefined }))).size;
     if (objects === 1) {
       for (const finding of matches) waived.add(finding);
       continue;

@@ -85,7 +85,10 @@ const PREAMBLE = [
 export interface Definitions {
   version?: string;
   objects: BrokerObjects;
-  operatorPolicies: Policy[];
+  /** The vhost of the objects that name none. */
+  home: string;
+  /** `index` is the place among the parameters. */
+  operatorPolicies: (Policy & { index: number })[];
   users: z.output<typeof sections.users>;
   /** Everything else in the file, by name only: a parameter's value can hold a password. */
   others: { vhost?: string; what: string }[];
@@ -101,12 +104,16 @@ export class DefinitionsError extends Error {
   }
 }
 
+export function hasSections(document: object): boolean {
+  return Object.keys(document).some((key) => Object.hasOwn(sections, key) || Object.hasOwn(versions, key));
+}
+
 /** Reads the parsed JSON of a whole broker's or one vhost's export. `defaultVhost` is for objects that name none. */
 export function readDefinitions(document: unknown, defaultVhost?: string): Definitions {
   const keys = typeof document === "object" && document !== null ? Object.keys(document) : [];
-  if (!keys.some((key) => Object.hasOwn(sections, key) || Object.hasOwn(versions, key))) {
+  if (keys.length === 0 || !hasSections(document as object)) {
     throw new DefinitionsError(
-      'This is not a RabbitMQ definitions file, which is an object with sections such as "queues" and "exchanges". "rabbitmqctl export_definitions" writes one.',
+      'This is not a RabbitMQ definitions file, which is an object with sections such as "queues" and "exchanges". "rabbitmqctl export_definitions" writes one. The Topology Operator\'s resources, and definitions in a ConfigMap, a Secret or Helm values, are read too.',
     );
   }
   const file = parse(definitionsSchema, document);
@@ -130,7 +137,7 @@ export function readDefinitions(document: unknown, defaultVhost?: string): Defin
     file.vhosts.length > 0 || file.original_vhost_name === undefined ? file.vhosts : [{ ...file, name: home }];
   const vhosts = new Map(
     listed.map(({ name, default_queue_type: own, metadata }) => {
-      const type = own ?? metadata.default_queue_type;
+      const type = metadata.default_queue_type ?? own;
       return [name, { name, ...(typeof type === "string" && { default_queue_type: type }) }];
     }),
   );
@@ -138,7 +145,9 @@ export function readDefinitions(document: unknown, defaultVhost?: string): Defin
 
   const parameters = place(file.parameters);
   const operatorPolicies = parameters.flatMap(({ component, vhost, name, value }, i) =>
-    component === "operator_policy" ? { vhost, name, ...parse(policyBody, value, ["parameters", i, "value"]) } : [],
+    component === "operator_policy"
+      ? { vhost, name, index: i, ...parse(policyBody, value, ["parameters", i, "value"]) }
+      : [],
   );
   const quote = JSON.stringify;
   const others = [
@@ -162,6 +171,7 @@ export function readDefinitions(document: unknown, defaultVhost?: string): Defin
   ];
   return {
     version: /^\d.*/.exec(file.rabbitmq_version ?? file.rabbit_version ?? "")?.[0],
+    home,
     objects: { vhosts: [...vhosts.values()], ...objects },
     operatorPolicies,
     users: file.users,

@@ -7,7 +7,8 @@ import { sarif } from "../../policies/sarif.ts";
 import { parseOrExplain } from "../../topology/problems.ts";
 import { reading } from "../inputs/input-error.ts";
 import { readRuleSettings } from "../inputs/rule-settings.ts";
-import { readSource, type SourceOptions } from "../inputs/read-source.ts";
+import { readSource } from "../inputs/read-source.ts";
+import type { SourceOptions } from "../inputs/source.ts";
 
 export interface CheckOptions extends SourceOptions {
   format: "text" | "json" | "sarif";
@@ -45,8 +46,9 @@ export async function checkSource(
     text: () => [...findings.map(formatFinding), summary(counts, findings)].join("\n"),
     json: () => JSON.stringify({ counts, findings }, null, 2),
     sarif: () => {
-      const uri = file && relative(process.cwd(), file).split(sep).map(encodeURIComponent).join("/");
-      const artifact = uri && lines ? { uri, line: lines() } : undefined;
+      const standIn = location === "-" ? "standard-input" : "live-broker";
+ const uri = file ? relative(process.cwd(), file).split(sep).map(encodeURIComponent).join("/") : standIn;
+      const artifact = { uri, line: lines?.() ?? (() => undefined) };
       return JSON.stringify(sarif(findings, [...rules, ...(settings.custom ?? [])], artifact), null, 2);
     },
   };

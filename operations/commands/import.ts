@@ -1,7 +1,8 @@
 import { importDefinitions } from "../../topology/import.ts";
 import { formatOmission, topologySource } from "../../topology/source.ts";
 import { InputError } from "../inputs/input-error.ts";
-import { readSource, type SourceOptions } from "../inputs/read-source.ts";
+import { readSource } from "../inputs/read-source.ts";
+import type { SourceOptions } from "../inputs/source.ts";
 
 /** The text of a topology file for the given definitions, and a line for each thing that it cannot express. */
 export async function importSource(

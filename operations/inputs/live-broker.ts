@@ -1,7 +1,7 @@
 import { describeNodes } from "../../infra/clients/cluster.ts";
 import { Management } from "../../infra/clients/management.ts";
 import { readDefinitions } from "../../topology/definitions.ts";
-import { definitionsSource } from "./definitions-file.ts";
+import { definitionsSource } from "./definitions-source.ts";
 import { parseJson } from "./json.ts";
 import type { Source } from "./source.ts";
 import { MAX_BYTES, OVERSIZE } from "./text.ts";

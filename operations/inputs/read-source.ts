@@ -1,16 +1,7 @@
 import { extname } from "node:path";
 import { inVhost } from "../../topology/definitions.ts";
 import { InputError, reading } from "./input-error.ts";
-import type { Source } from "./source.ts";
-
-export interface SourceOptions {
-  /** Read the broker in RABBITMQ_MANAGEMENT_URL. */
-  live?: boolean;
-  /** Keep to this vhost. It also names that of a one-vhost export that does not say. */
-  vhost?: string;
-  /** The version of RabbitMQ for which a topology is compiled. */
-  brokerVersion?: string;
-}
+import type { Source, SourceOptions } from "./source.ts";
 
 export function isModule(path: string): boolean {
   return /^\.[cm]?[jt]s$/i.test(extname(path));
@@ -26,7 +17,7 @@ export async function readSource(location: string | undefined, options: SourceOp
   return vhost === undefined ? source : narrow(source, vhost);
 }
 
-async function open(location: string | undefined, { vhost, brokerVersion }: SourceOptions): Promise<Source> {
+async function open(location: string | undefined, options: SourceOptions): Promise<Source> {
   // Any scheme counts, so that a URL's password is never echoed as a file's name.
   if (location === undefined || /^[a-z][a-z\d+.-]+:\/\//i.test(location)) {
     const url = location ?? process.env.RABBITMQ_MANAGEMENT_URL;
@@ -36,8 +27,8 @@ async function open(location: string | undefined, { vhost, brokerVersion }: Sour
   const name = location === "-" ? "standard input" : location;
   return reading(name, async () =>
     isModule(location)
-      ? (await import("./topology-module.ts")).readTopologyModule(location, brokerVersion)
-      : (await import("./definitions-file.ts")).readDefinitionsFile(location, name, vhost),
+      ? (await import("./topology-module.ts")).readTopologyModule(location, options.brokerVersion)
+      : (await import("./definitions-file.ts")).readDefinitionsFile(location, name, options),
   );
 }
 
@@ -50,11 +41,16 @@ function narrow({ input, definitions, topologies, ...rest }: Source, vhost: stri
   const users = new Set(objects.permissions.map(({ user }) => user));
   return {
     ...rest,
-    input: { ...input, objects, stack: undefined },
+    input: {
+      ...input,
+      objects,
+      operatorPolicies: input.operatorPolicies?.filter((each) => each.vhost === vhost),
+      stack: undefined,
+    },
     topologies: topologies?.filter((topology) => topology.vhost === vhost),
     definitions: definitions && {
       ...definitions,
-      objects,
+      objects: inVhost(definitions.objects, vhost),
       users: definitions.users.filter(({ name }) => users.has(name)),
       others: definitions.others.filter((other) => (other.vhost ?? vhost) === vhost),
     },

@@ -6,6 +6,7 @@ import type { Subject } from "../../policies/finding.ts";
 import { topologyInput } from "../../policies/input.ts";
 import type { BrokerObjects } from "../../topology/broker-objects.ts";
 import type { Topology } from "../../topology/schema.ts";
+import { refuseRascal } from "./other-formats.ts";
 import type { Source } from "./source.ts";
 import { readText } from "./text.ts";
 
@@ -23,6 +24,7 @@ export async function importDefault(path: string): Promise<unknown> {
 export async function readTopologyModule(path: string, version?: string): Promise<Source> {
   const text = await readText(path);
   const topologies = [await importDefault(path)].flat();
+  refuseRascal(topologies[0]);
   if (!topologies.every(isTopology)) {
     throw new Error("Its default export is not a topology. Write `export default defineTopology({ ... })`.");
   }

@@ -1,6 +1,6 @@
 import type { Arguments, BrokerObjects } from "../../topology/broker-objects.ts";
 import { sentArguments, sentPolicyValue, type WithArguments } from "../../topology/provider-values.ts";
-import { bindingName, show, type Subject } from "../finding.ts";
+import { bindingSubject, show, type Subject } from "../finding.ts";
 import type { StackDescription } from "../input.ts";
 import { ifKnown, markUnknown, UnknownValue } from "../unknown.ts";
 
@@ -108,7 +108,7 @@ function read(
       const binding = withUnknowns({ vhost, source, destination, destination_type, routing_key: routingKey } as const, {
         arguments: () => sent(inputs),
       });
-      return { subject: { kind: "binding", vhost, name: bindingName(binding) }, objects: { bindings: [binding] } };
+      return { subject: bindingSubject(binding), objects: { bindings: [binding] } };
     }
     case "policies": {
       const { pattern = "", applyTo = "all", priority = 0, definition = {} } = inputs.policy ?? {};

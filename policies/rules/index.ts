@@ -9,9 +9,11 @@ import * as dedupQueues from "./dedup-queues.ts";
 import * as dedupRoutes from "./dedup-routes.ts";
 import * as drops from "./drops.ts";
 import * as gates from "./gates.ts";
+import { importDiffers, importRefused } from "./import.ts";
 import * as order from "./order.ts";
 import { appCanDelete } from "./permissions.ts";
 import * as policies from "./policies.ts";
+import * as refusals from "./refusals.ts";
 import * as stack from "./stack.ts";
 import { unchecked } from "./unchecked.ts";
 
@@ -59,6 +61,7 @@ export const ruleGroups: Record<string, Rule[]> = {
     args.ineffectiveSetting,
     args.removedFeature,
     declarations.exchangeType,
+    refusals.exchangeTypeRefuses,
     declarations.reservedName,
     declarations.bindingTargetExists,
     declarations.alternateExchangeExists,
@@ -76,10 +79,13 @@ export const ruleGroups: Record<string, Rule[]> = {
   Order: [order.orderNotKept, order.retriesOutlastTimeout],
   "RabbitMQ policies": [
     policies.policyDefinition,
+    refusals.operatorPolicyDefinition,
+    refusals.policyPatternInvalid,
     policies.policyPattern,
     policies.policySkipped,
     policies.policyPriorityTie,
   ],
+  "Definitions files": [importRefused, importDiffers],
   "The stack": [
     stack.evenClusterSize,
     stack.tooFewSentinels,

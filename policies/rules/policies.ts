@@ -2,6 +2,7 @@ import type { Exchange, Queue } from "../../topology/broker-objects.ts";
 import type { Broker } from "../broker.ts";
 import { show } from "../finding.ts";
 import { needs43, POLICY_KEYS } from "../known-arguments.ts";
+import { patternFault } from "../pcre.ts";
 import { APPLY_TO, compilePattern, unsupportedKeys } from "../policy-index.ts";
 import { errorIf, type Rule, type Verdict } from "../rule.ts";
 import { suggest } from "../suggest.ts";
@@ -49,7 +50,7 @@ export const policyPattern: Rule = {
   description:
     "A policy's pattern is broken, or uses syntax that only PCRE has, so the other rules cannot tell what it matches.",
   policy({ pattern }) {
-    if (compilePattern(pattern)) return;
+    if (compilePattern(pattern) || patternFault(pattern)) return;
     return `has the pattern ${show(pattern)}, which is broken or needs PCRE, so every object was checked as if the policy did not exist. Correct or simplify the pattern.`;
   },
 };

@@ -40,6 +40,8 @@ export interface BrokerOptions {
   series?: "4.2" | "4.3";
   /** Further keys of rabbitmq.conf. */
   extra?: RabbitmqSpec["extra"];
+  /** Further variables, for a broker without a plugin. */
+  env?: RabbitmqSpec["env"];
 }
 
 // Private servers, which a test may kill, freeze and restart. Call `remove()` when done.
@@ -70,7 +72,7 @@ async function remember<T>(dir: string, choose: () => Promise<T>): Promise<T> {
   return JSON.parse(readFileSync(file, "utf8"));
 }
 
-async function broker(dir: string, { nodes = 1, plugin = "bundled", store, series, extra }: BrokerOptions) {
+async function broker(dir: string, { nodes = 1, plugin = "bundled", store, series, extra, env }: BrokerOptions) {
   const spec = await remember(dir, async (): Promise<RabbitmqSpec> => {
     const ports = await freePorts(nodes * 4 + 1);
     const port = () => ports.pop()!;
@@ -87,7 +89,7 @@ async function broker(dir: string, { nodes = 1, plugin = "bundled", store, serie
       cookie: secret(),
       extra,
       ...(plugin === "none"
-        ? { env: storeEnvironment(store ?? "khepri") }
+        ? { env: { ...storeEnvironment(store ?? "khepri"), ...env } }
         : // Chosen as for one node, so that a test can show the harm of a cluster that a stack would refuse.
           { plugin: choosePlugin({ plugin, store, community, brokerVersion: BROKER_VERSION, nodes: 1 }) }),
     };

@@ -18,6 +18,11 @@ test("every error rule has its harm shown", () => {
       .flat()
       .map(({ rule }) => rule),
     "redis-eviction",
+    // A real import shows these, in test/servers/operations/inputs/import.test.ts and test/lifecycle.
+    "import-refused",
+    "operator-policy-definition",
+    "policy-pattern-invalid",
+    "exchange-type-refuses",
   ]);
   expect([...shown].sort()).toEqual(rules.flatMap(({ name, severity }) => (severity === "error" ? [name] : [])).sort());
 });

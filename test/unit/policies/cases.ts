@@ -56,6 +56,16 @@ const ordered = (retriesMs: number, ...parts: Part[]): CheckInput => ({
 const may = (configure: string, ...parts: Part[]): CheckInput => ({
   objects: { ...objects(parts), permissions: [{ vhost: "/", user: "billing", configure, write: "^$", read: "^$" }] },
 });
+const capped = (definition: Record<string, unknown>): CheckInput => ({
+  objects: {},
+  operatorPolicies: policy("^orders", definition, { name: "cap" }).policies,
+});
+/** The tests of the file reader show when it reports these. */
+const reported = (rule: string, severity: Severity, message: string): CheckInput => ({
+  objects: {},
+  reported: [{ rule, severity, subject: { kind: "queue", vhost: "/", name: "orders" }, message }],
+});
+const hashed = [exchange("shards", "x-consistent-hash"), queue("orders")];
 
 const single = { "x-single-active-consumer": true };
 const bundled = { plugin: "bundled" } as const;
@@ -661,10 +671,35 @@ export const cases: Record<string, Case[]> = {
     warning("with its bindings", may("^(a\\|b|c)$", exchange("a|b")), may("^(a\\|b|c)$", exchange("a"))),
     warning("covers both", may("^(orders)$", queue("orders"), exchange("orders")), may(".*", queue("orders"))),
   ],
+  "operator-policy-definition": [
+    error("Move that key", capped({ "dead-letter-exchange": "dead" }), capped({ "max-length": 9 })),
+    error("a whole number", capped({ "max-length": "9" }), capped({ "max-length": 9 })),
+  ],
+  "policy-pattern-invalid": [
+    error("nothing for * to repeat", [policy("*", { expires: 1 }, { name: "idle" })], [policy(".*+", { expires: 1 })]),
+    error("leaves a group open", [policy("^(orders", { expires: 1 })], [policy("^[(]orders", { expires: 1 })]),
+  ],
+  "exchange-type-refuses": [
+    error("for a weight", [...hashed, bind("shards", "orders")], [...hashed, bind("shards", "orders", "1")]),
+  ],
+  "import-refused": [
+    error(
+      "refuses the file",
+      reported("import-refused", "error", 'has durable "true", so the broker refuses the file. Write true or false, without quotes.'),
+      [queue("orders")],
+    ),
+  ],
+  "import-differs": [
+    warning(
+      "twice",
+      reported("import-differs", "warning", 'has the key "durable" twice, and the broker reads only the first. Remove one.'),
+      [queue("orders")],
+    ),
+  ],
   "policy-pattern": [
     warning(
-      "^(orders",
-      [policy("^(orders", { expires: 1 }, { name: "idle" })],
+      "^orders++",
+      [policy("^orders++", { expires: 1 }, { name: "idle" })],
       [policy("(?i)^(orders)", { expires: 1 })],
     ),
     warning("PCRE", [policy("[[:alpha:]]", { expires: 1 })], [policy("^(?!amq\\.)", { expires: 1 })]),

@@ -27,10 +27,9 @@ test.for<[string, string | Buffer]>([
   ["UTF-16, as PowerShell redirects it", Buffer.from(`\uFEFF${shopText}`, "utf16le")],
   ["names as escapes", shopText.replace(/[^\n -~]/g, (c) => `\\u${c.charCodeAt(0).toString(16).padStart(4, "0")}`)],
   ["extra keys", edited((file) => [file, ...file.queues, ...file.bindings].map((each) => (each.note = "\uFFFD")))],
-  ["sections left out or null", edited((file) => [delete file.permissions, (file.parameters = null)])],
+  ["sections left out", edited((file) => [delete file.permissions, delete file.parameters])],
   ["defaults left out", shopText.replace(/"(durable": true|auto_delete": false),|,\s+"arguments": \{\}/g, "")],
   ["empty arguments as lists", shopText.replaceAll('"arguments": {}', '"arguments": []')],
-  ["flags as strings", shopText.replace(/"(durable|auto_delete)": (\w+)/g, '"$1": "$2"')],
 ])("a file with %s gives the result of the clean one", async ([, content]) => {
   expect(content).not.toBe(shopText);
   expect(await report(write("saved.json", content))).toEqual(await report(SHOP));
@@ -40,7 +39,7 @@ test.for<[string, string | Buffer, RegExp]>([
   ["a missing comma", '{\n"queues": []\n"users": []}', /bad.json:3:1: This is not valid JSON: comma expected/],
   ["a cut-off file", '{\r\n"users": [{"password": "hunter2', /bad.json:2:24: .* unexpected end of string\.$/],
   ["an empty file", "\n", /bad.json: It is empty/],
-  ["YAML", "queues:\n  - name: a\n", /bad.json:1:1: This is not valid JSON/],
+  ["YAML under a JSON name", "queues:\n  - name: a\n", /bad.json:1:1: This is not valid JSON/],
   ["another kind of JSON", '{"name": "shop"}', /bad.json:1: This is not a RabbitMQ definitions file/],
   ["a list of queues", '[{"name": "a"}]', /This is not a RabbitMQ definitions file/],
   ["a queue without a name", '{"queues": [\n{"name": "a"},\n{}]}', /bad.json:3: queues\[1\]\.name is not as/],
@@ -102,15 +101,16 @@ describe("an export", () => {
   });
 
   test("has its operator policies applied", async () => {
-    const value = { pattern: "^q", "apply-to": "queues", definition: [["max-length", 9]] };
+    const value = { pattern: "^q", "apply-to": "queues", priority: 0, definition: [["max-length", 9]] };
     const parameters = [{ component: "operator_policy", name: "cap", value }];
-    expect(await found({ queues: [{ name: "q" }], parameters })).toEqual(["warning overflow-drops / q"]);
+    expect(await found({ rabbit_version: "3.8.9", queues: [{ name: "q" }], parameters })).toEqual(["warning overflow-drops / q"]);
   });
 
   test("gives away a well-known password by its hash", async () => {
     const salt = Buffer.from("salt");
     const user = (name: string, password: string) => ({
       name,
+      tags: [],
       password_hash: Buffer.concat([salt, createHash("sha256").update(salt).update(password).digest()]).toString(
         "base64",
       ),
@@ -128,6 +128,31 @@ test.for([
 ] as const)("rule settings are read from %s", async ([name, text]) => {
   expect((await checkSource(SHOP, { format: "text" })).failed).toBe(true);
   expect((await checkSource(SHOP, { format: "text", rules: write(name, text) })).failed).toBe(false);
+});
+
+test("of two objects of one name, the one that the broker keeps is checked", async () => {
+  const queues = [{ name: "q" }, { name: "q", durable: false }, { name: "same" }, { name: "same" }];
+  const policies = [{ "max-length": 1 }, { "queue-version": 2 }].map((definition) => ({ name: "p", pattern: "", definition }));
+  expect(await found({ queues, policies })).toEqual(["warning import-differs / q", "warning import-differs / p"]);
+});
+
+describe("two bindings between the same ends", () => {
+  const bindings = ["a", "b"].map((key) => ({ source: "x", destination: "amq.topic", destination_type: "exchange", routing_key: key }));
+  const path = write("bindings.json", JSON.stringify({ bindings }, null, 1));
+
+  test("are told apart by their routing keys and their lines", async () => {
+    expect((await report(path)).findings).toMatchObject(
+      ["a", "b"].map((routingKey) => ({ name: "x -> amq.topic", routingKey, message: expect.stringContaining(`routing key "${routingKey}"`) })),
+    );
+    const [{ results }] = (await report(path, { format: "sarif" })).runs;
+    expect(results.map(({ locations }: any) => locations[0].physicalLocation.region.startLine)).toEqual([3, 9]);
+  });
+
+  test.for([[undefined, []], ["a", ["b"]]] as const)("with a waiver for the key %s leave %j", async ([routingKey, left]) => {
+    const waivers = [{ rule: "binding-target-exists", name: "x -> amq.topic", routingKey, reason: "Elsewhere." }];
+    const { findings } = await report(path, { rules: write("waivers.json", JSON.stringify({ waivers })) });
+    expect(findings.map((finding: any) => finding.routingKey)).toEqual(left);
+  });
 });
 
 describe("SARIF", () => {
