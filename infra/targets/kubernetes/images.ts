@@ -1,8 +1,8 @@
-/** The official images. RabbitMQ's version is one that both deduplication plugins are known to work on. */
+/** The official images. RabbitMQ's series is one on which both deduplication plugins work in a cluster. */
 export const IMAGES = {
-  rabbitmq: "rabbitmq:4.2.5-management",
-  redis: "redis:8.8.0",
-  mysql: "mysql:8.4.10",
+  rabbitmq: "rabbitmq:4.2.9-management",
+  redis: "redis:8.8.2",
+  mysql: "mysql:8.4.11",
 } as const;
 
 export const DEFAULT_REGISTRY = "docker.io/library";

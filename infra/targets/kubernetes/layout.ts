@@ -3,10 +3,10 @@ import { z } from "zod";
 import { parseOrExplain } from "../../../topology/problems.ts";
 import type { Topology } from "../../../topology/schema.ts";
 import type { Forward, Route } from "../../base/target.ts";
-import { mysqlAddress } from "./mysql/manifests.ts";
-import { type Metadata, podNames } from "./objects.ts";
-import { managementAddress, rabbitmqAddresses } from "./rabbitmq/manifests.ts";
-import { redisMembers } from "./redis/manifests.ts";
+import { mysqlAddress, mysqlManifests, redactedMysql } from "./mysql/manifests.ts";
+import { type KubernetesObject, type Metadata, podNames } from "./objects.ts";
+import { managementAddress, rabbitmqAddresses, rabbitmqManifests, REDACTED_RABBITMQ } from "./rabbitmq/manifests.ts";
+import { REDACTED_REDIS, redisManifests, redisMembers } from "./redis/manifests.ts";
 import * as schemas from "./settings.ts";
 
 /** The components' names, which prefix their objects and volumes. They are fixed, so a namespace holds one stack. */
@@ -28,11 +28,12 @@ export interface Layout extends Omit<z.output<typeof schema>, "kubernetes"> {
   outboxes: string[];
   forwardPort: number | undefined;
   managementUrl: string | undefined;
+  restartWhileDegraded: boolean;
 }
 
 export function layoutOf(settings: Record<string, unknown>, topology: Topology): Layout {
   const { kubernetes, ...servers } = parseOrExplain(schema, settings, "stack settings");
-  const { manageNamespaces, forwardPort, managementUrl, ...placement } = kubernetes;
+  const { manageNamespaces, forwardPort, managementUrl, restartWhileDegraded, ...placement } = kubernetes;
   const apps = appSecrets(topology, placement.namespace);
   const others = new Set(Object.values(apps).flatMap(({ namespace }) => namespace ?? []));
   others.delete(placement.namespace);
@@ -45,7 +46,18 @@ export function layoutOf(settings: Record<string, unknown>, topology: Topology):
     outboxes: Object.entries(topology.apps).flatMap(([app, { outbox }]) => (outbox ? app : [])),
     forwardPort,
     managementUrl,
+    restartWhileDegraded,
   };
+}
+
+/** The servers' objects, with placeholders for the passwords. */
+export function serverManifests(layout: Layout): KubernetesObject[] {
+  const { placement } = layout;
+  return [
+    ...rabbitmqManifests(NAMES.rabbitmq, placement, layout.rabbitmq, REDACTED_RABBITMQ),
+    ...redisManifests(NAMES.redis, placement, layout.redis, REDACTED_REDIS),
+    ...mysqlManifests(NAMES.mysql, placement, layout.mysql, redactedMysql(Object.keys(layout.apps)), layout.outboxes),
+  ];
 }
 
 function appSecrets({ apps }: Topology, ownNamespace: string): Record<string, Metadata> {

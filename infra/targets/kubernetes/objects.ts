@@ -90,6 +90,8 @@ export function service(
     metadata: metadata(group, name, { "pulumi.com/skipAwait": "true" }),
     spec: {
       selector: selector(group),
+      // The servers listen on IPv4. An IPv6-only cluster refuses this Service, and a dual-stack one gives it IPv4.
+      ipFamilies: ["IPv4"],
       ports: Object.entries(ports).map(([name, port]) => ({ name, port })),
       ...spec,
     },

@@ -48,7 +48,11 @@ export const secretVolume = (secretName: string, volume = "secret"): Volume => (
 
 /** As a pod's annotation, makes a change of `configuration` a rolling restart. It must hold no password. */
 export function checksum(configuration: unknown): Record<string, string> {
-  return { "oncemq/checksum": createHash("sha256").update(JSON.stringify(configuration)).digest("hex") };
+  return { "oncemq/checksum": digest(configuration) };
+}
+
+function digest(value: unknown): string {
+  return createHash("sha256").update(JSON.stringify(value)).digest("hex");
 }
 
 type Pod = Omit<types.input.core.v1.PodSpec, "volumes"> & { volumes: Volume[] };
@@ -58,7 +62,7 @@ export function podTemplate(
   annotations: Record<string, string>,
   pod: Pod,
 ): types.input.core.v1.PodTemplateSpec {
-  const { pullSecrets, nodeSelector, tolerations } = group.placement;
+  const { pullSecrets, nodeSelector, tolerations, assignedUser } = group.placement;
   return {
     metadata: { labels: metadata(group).labels, annotations },
     spec: {
@@ -67,9 +71,7 @@ export function podTemplate(
       enableServiceLinks: false,
       securityContext: {
         runAsNonRoot: true,
-        runAsUser: USER,
-        runAsGroup: USER,
-        fsGroup: USER,
+        ...(!assignedUser && { runAsUser: USER, runAsGroup: USER, fsGroup: USER }),
         fsGroupChangePolicy: "OnRootMismatch",
         seccompProfile: { type: "RuntimeDefault" },
       },
@@ -82,6 +84,9 @@ export function podTemplate(
   };
 }
 
+/** On a StatefulSet, a digest of its pod template: an update that changes it restarts the pods. */
+export const TEMPLATE_ANNOTATION = "oncemq/template";
+
 /** Each pod gets a volume called "data", which outlives the StatefulSet. */
 export function statefulSet(
   group: Group,
@@ -89,15 +94,32 @@ export function statefulSet(
 ): KubernetesObject {
   const labelSelector = { matchLabels: selector(group) };
   const apart = { labelSelector, topologyKey: "kubernetes.io/hostname" };
+  const template = podTemplate(group, set.annotations, {
+    affinity: {
+      podAntiAffinity:
+        group.placement.spread === "require"
+          ? { requiredDuringSchedulingIgnoredDuringExecution: [apart] }
+          : { preferredDuringSchedulingIgnoredDuringExecution: [{ weight: 100, podAffinityTerm: apart }] },
+    },
+    topologySpreadConstraints: [
+      {
+        labelSelector,
+        topologyKey: "topology.kubernetes.io/zone",
+        maxSkew: 1,
+        whenUnsatisfiable: "ScheduleAnyway",
+      },
+    ],
+    ...set.pod,
+  });
   return {
     apiVersion: "apps/v1",
     kind: "StatefulSet",
-    metadata: metadata(group),
+    metadata: metadata(group, group.name, { [TEMPLATE_ANNOTATION]: digest(template) }),
     spec: {
       replicas: set.replicas,
       serviceName: set.serviceName ?? group.name,
       selector: labelSelector,
-      // After a full stop no pod can become ready without its peers. Updates still go one pod at a time.
+      // After a full stop no pod can become ready without its peers. Updates go one pod at a time, but see restarts.ts.
       podManagementPolicy: "Parallel",
       persistentVolumeClaimRetentionPolicy: { whenDeleted: "Retain", whenScaled: "Retain" },
       volumeClaimTemplates: [
@@ -110,23 +132,7 @@ export function statefulSet(
           },
         },
       ],
-      template: podTemplate(group, set.annotations, {
-        affinity: {
-          podAntiAffinity:
-            group.placement.spread === "require"
-              ? { requiredDuringSchedulingIgnoredDuringExecution: [apart] }
-              : { preferredDuringSchedulingIgnoredDuringExecution: [{ weight: 100, podAffinityTerm: apart }] },
-        },
-        topologySpreadConstraints: [
-          {
-            labelSelector,
-            topologyKey: "topology.kubernetes.io/zone",
-            maxSkew: 1,
-            whenUnsatisfiable: "ScheduleAnyway",
-          },
-        ],
-        ...set.pod,
-      }),
+      template,
     },
   };
 }

@@ -2,26 +2,18 @@ import { stringify } from "yaml";
 import type { Topology } from "../../../topology/schema.ts";
 import { environment } from "../../base/environment.ts";
 import { manifest } from "../../base/manifest.ts";
-import { layoutOf, NAMES } from "./layout.ts";
-import { mysqlManifests, redactedMysql } from "./mysql/manifests.ts";
+import { layoutOf, serverManifests } from "./layout.ts";
 import { REDACTED } from "./objects.ts";
-import { rabbitmqManifests, REDACTED_RABBITMQ } from "./rabbitmq/manifests.ts";
-import { REDACTED_REDIS, redisManifests } from "./redis/manifests.ts";
+import { REDACTED_REDIS } from "./redis/manifests.ts";
 
 const HEADER = "# For review. Secrets show their text with the passwords left out, so the API server refuses them.\n";
 
 /** The objects that a stack with these settings creates, as YAML. It needs no cluster, state or passphrase. */
 export function render(settings: Record<string, unknown>, topology: Topology): string {
   const layout = layoutOf(settings, topology);
-  const { placement } = layout;
-  const servers = [
-    ...rabbitmqManifests(NAMES.rabbitmq, placement, layout.rabbitmq, REDACTED_RABBITMQ),
-    ...redisManifests(NAMES.redis, placement, layout.redis, REDACTED_REDIS),
-    ...mysqlManifests(NAMES.mysql, placement, layout.mysql, redactedMysql(Object.keys(layout.apps)), layout.outboxes),
-  ];
   const objects = [
     ...layout.namespaces.map((metadata) => ({ apiVersion: "v1", kind: "Namespace", metadata })),
-    ...servers.map((object) => {
+    ...serverManifests(layout).map((object) => {
       if (object.kind !== "Secret") return object;
       // As `stringData` it could be applied, and would give every server the same known password.
       const { stringData, ...secret } = object;

@@ -42,6 +42,8 @@ export const placementSchema = z.strictObject({
   tolerations: z.array(toleration).default([]),
   /** With "require", a pod stays pending rather than share a node with one of its peers. */
   spread: z.enum(["prefer", "require"]).default("prefer"),
+  /** Leaves the pods' user and group to the platform, as OpenShift requires. */
+  assignedUser: z.boolean().default(false),
   /** The namespaces that the network policies admit, to each kind of port. */
   allow: z
     .strictObject({
@@ -57,6 +59,8 @@ export const placementSchema = z.strictObject({
 export const clusterSchema = placementSchema.extend({
   /** Creates missing namespaces, and enforces Pod Security `restricted` in the servers' own. */
   manageNamespaces: z.boolean().default(true),
+  /** Lets an update restart a group that is short of a pod, although that can cost it its majority. */
+  restartWhileDegraded: z.boolean().default(false),
   /** The first of the loopback ports that are forwarded to the pods. The default follows from the stack's name. */
   forwardPort: z.int().min(1024).max(65_500).optional(),
   /** Where Pulumi reaches RabbitMQ's management API, instead of through the port-forward. */

@@ -8,20 +8,24 @@ import { ADMINISTRATOR } from "../../pulumi/secrets.ts";
 import type { Forward, Servers, Target } from "../../base/target.ts";
 import { MysqlServer, RabbitmqCluster, RedisGroup } from "./components.ts";
 import { openForward } from "./forward/open.ts";
-import { clusterChoice, defaultForwardPort, LOOPBACK } from "./forward/plan.ts";
+import { type ClusterChoice, clusterChoice, defaultForwardPort, LOOPBACK } from "./forward/plan.ts";
 import { imageOf } from "./images.ts";
-import { forwardOf, layoutOf, NAMES } from "./layout.ts";
+import { forwardOf, layoutOf, NAMES, serverManifests } from "./layout.ts";
 import { brokerVersion, pluginOf } from "./rabbitmq/plugin.ts";
 import { GROUP_SIZE } from "./redis/manifests.ts";
 import { createSecret } from "./resources.ts";
 
 /** The servers as StatefulSets, through the stack's default Kubernetes provider. */
-export const target: Target = (settings, topology) => {
+export const target: Target = async (settings, topology) => {
   const layout = layoutOf(settings, topology);
   const { placement } = layout;
   const plugin = pluginOf(layout.rabbitmq);
   const version = brokerVersion(layout.rabbitmq);
   const images = (["rabbitmq", "redis", "mysql"] as const).map((of) => imageOf(of, layout[of], placement.registry));
+  if (!pulumi.runtime.isDryRun() && !layout.restartWhileDegraded) {
+    const { refuseUnsafeRestarts } = await import("./restarts.ts");
+    await refuseUnsafeRestarts(serverManifests(layout), placement.namespace, configuredCluster());
+  }
 
   return {
     broker: { version, plugin: plugin.kind, store: plugin.store, nodes: layout.rabbitmq.nodes },
@@ -90,13 +94,14 @@ export const target: Target = (settings, topology) => {
   };
 };
 
+function configuredCluster(): ClusterChoice {
+  const config = new pulumi.Config("kubernetes");
+  return clusterChoice((key) => config.get(key));
+}
+
 /** Opens the port-forward. If the broker is down during a preview, returns an unknown value, which skips its checks. */
 async function reachBroker(managementUrl: string, forward: Forward | undefined): Promise<unknown> {
-  if (forward) {
-    const config = new pulumi.Config("kubernetes");
-    const choice = clusterChoice((key) => config.get(key));
-    await openForward(forward, choice).catch(failForUser);
-  }
+  if (forward) await openForward(forward, configuredCluster()).catch(failForUser);
   if (!pulumi.runtime.isDryRun()) return true;
   try {
     await new Management(managementUrl, { timeoutMs: 15_000 }).get("whoami");

@@ -33,6 +33,7 @@ const RECIPES: Recipe[] = [
   { tag: IMAGES.mysql, packages: ["mysql-server=8.4", "mysql-client=8.4"] },
   {
     tag: IMAGES.rabbitmq,
+    // conda-forge has no later patch release, so the stand-in is older than its tag.
     packages: ["rabbitmq-server=4.2.5", "erlang=27"],
     script: `
       mv opt/conda/lib/rabbitmq opt/rabbitmq

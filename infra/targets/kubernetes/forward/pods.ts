@@ -1,8 +1,8 @@
 import { existsSync } from "node:fs";
-import { homedir } from "node:os";
 import { Duplex, PassThrough, Writable } from "node:stream";
-import { KubeConfig, PortForward } from "@kubernetes/client-node";
-import type { ClusterChoice, Request } from "./plan.ts";
+import { type KubeConfig, PortForward } from "@kubernetes/client-node";
+import { loadKubeconfig } from "../kubeconfig.ts";
+import type { Request } from "./plan.ts";
 
 /** The API server authenticated the user and denied the request, so a retry would not help. */
 export class Forbidden extends Error {}
@@ -22,7 +22,7 @@ export class Pods {
   constructor(request: Request) {
     this.#request = request;
     this.#enter();
-    this.#config = loadConfig(request);
+    this.#config = loadKubeconfig(request);
     const server = this.#config.getCurrentCluster()?.server;
     if (!server) throw new Error(`The kubeconfig has no cluster for the context "${this.#config.currentContext}".`);
     this.destination = `namespace ${request.forward.namespace} at ${server}`;
@@ -56,20 +56,4 @@ export class Pods {
     process.env = this.#request.env;
     if (existsSync(this.#request.cwd)) process.chdir(this.#request.cwd);
   }
-}
-
-function loadConfig({ kubeconfig, context, cluster }: ClusterChoice): KubeConfig {
-  const config = new KubeConfig();
-  const path = kubeconfig?.replace(/^~(?=\/)/, homedir);
-  try {
-    if (!path) config.loadFromDefault();
-    else if (existsSync(path)) config.loadFromFile(path);
-    else config.loadFromString(path);
-  } catch (error) {
-    // eslint-disable-next-line preserve-caught-error -- A YAML error goes on to quote the file, credentials and all.
-    throw new Error(`Cannot read the kubeconfig: ${(error as Error).message.split("\n")[0]}`);
-  }
-  if (context) config.setCurrentContext(context);
-  if (cluster) config.contexts = config.contexts.map((each) => ({ ...each, cluster }));
-  return config;
 }

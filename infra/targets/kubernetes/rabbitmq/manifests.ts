@@ -118,7 +118,13 @@ export function rabbitmqManifests(
       pod: {
         terminationGracePeriodSeconds: 180,
         initContainers: installer && [
-          pods.container(settings, mounts, { name: "plugin", image, command: installer.command }),
+          pods.container(settings, mounts, {
+            name: "plugin",
+            image,
+            command: installer.command,
+            // Erlang sizes a table by the limit on open files, which can be a billion. RabbitMQ's own scripts cap it too.
+            env: pods.variables({ ERL_MAX_PORTS: "65536" }),
+          }),
         ],
         containers: [broker],
         volumes: [

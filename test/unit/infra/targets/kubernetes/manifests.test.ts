@@ -58,6 +58,18 @@ describe("every part", () => {
     expect(defaults.find("NetworkPolicy", name).spec.podSelector).toEqual(selector);
   });
 
+  test("can leave its user to the platform", () => {
+    for (const { securityContext } of defaults.pods)
+      expect(securityContext).toMatchObject({ runAsUser: 999, fsGroup: 999 });
+    for (const { securityContext } of rendered({ kubernetes: { assignedUser: true } }).pods) {
+      expect(Object.keys(securityContext)).toEqual(["runAsNonRoot", "fsGroupChangePolicy", "seccompProfile"]);
+    }
+  });
+
+  test("asks for IPv4, on which it listens", () => {
+    expect(new Set(defaults.ofKind("Service").flatMap(({ spec }) => spec.ipFamilies))).toEqual(new Set(["IPv4"]));
+  });
+
   test("follows the placement settings", () => {
     const tolerations = [{ key: "dedicated", value: "queues", effect: "NoSchedule" }];
     const { pods, containers, ofKind } = rendered({
@@ -153,6 +165,7 @@ describe("RabbitMQ", () => {
     expect(files.source).toMatch(/^https:.*\/0\.7\.3\/plugins-rmqv4\.2\.x.*\.zip\n[0-9a-f]{64}\n$/);
     expect(files.enabled_plugins).toContain("rabbitmq_message_deduplication");
     expect(broker.spec.initContainers[0].command[0]).toBe("escript");
+    expect(broker.spec.initContainers[0].env).toEqual([{ name: "ERL_MAX_PORTS", value: "65536" }]);
     expect(broker.spec.containers[0].env).toContainEqual({ name: "RABBITMQ_FEATURE_FLAGS", value: "-khepri_db" });
   });
 
