@@ -16,7 +16,7 @@ export async function brokerVersion(management: Management): Promise<string> {
   return (await management.get<{ rabbitmq_version: string }>("overview?disable_stats=true")).rabbitmq_version;
 }
 
-/** The plugin counts only when every running node has it. It is undefined when the nodes do not list their plugins. */
+/** The plugin counts only when every running node has it. Where the nodes list no plugins, the one that answers decides. */
 export async function describeNodes(management: Management): Promise<BrokerDescription> {
   const [members, flags = []] = await Promise.all([
     management.get<{ enabled_plugins?: string[] }[]>("nodes?columns=name,enabled_plugins"),
@@ -29,14 +29,21 @@ export async function describeNodes(management: Management): Promise<BrokerDescr
     lists.every((list) => list.includes(PLUGINS[plugin].application)),
   );
   return {
-    plugin: lists.length > 0 ? (running ?? "none") : undefined,
+    plugin: lists.length > 0 ? (running ?? "none") : await answeringNodePlugin(management),
     store: flags.some(({ name, state }) => name === "khepri_db" && state === "enabled") ? "khepri" : "mnesia",
     nodes: members.length,
   };
 }
 
-/** Whether the node that answers has either plugin. This also works when statistics are off. */
+/** Whether the node that answers has either plugin. */
 export async function hasDedupPlugin(management: Management): Promise<boolean> {
-  const { exchange_types: types } = await management.get<{ exchange_types: { name: string }[] }>("overview");
-  return types.some(({ name }) => name === DEDUPLICATION);
+  return (await answeringNodePlugin(management)) !== "none";
+}
+
+/** This also works when statistics are off. Both plugins add the same exchange type, but describe it differently. */
+async function answeringNodePlugin(management: Management): Promise<BrokerDescription["plugin"]> {
+  const overview = await management.get<{ exchange_types: { name: string; description?: string }[] }>("overview");
+  const type = overview.exchange_types.find(({ name }) => name === DEDUPLICATION);
+  if (!type) return "none";
+  return type.description?.includes("drops repeats") ? "bundled" : "community";
 }

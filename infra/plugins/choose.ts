@@ -112,14 +112,20 @@ function chooseCommunity(request: Request, version: string): CommunityChoice {
     kind: "community",
     application: PLUGINS.community.application,
     store,
-    // Before 4.2 it is Khepri that must be asked for.
-    environment:
-      store === "khepri" && compareVersions(version, "4.2") < 0
-        ? { RABBITMQ_FEATURE_FLAGS: "+khepri_db" }
-        : storeEnvironment(store),
+    environment: communityEnvironment(store, version),
     release,
     url: archive.url,
     sha256,
     ...(path && { path }),
   };
+}
+
+/** Mnesia is the default before 4.2, and "+flag" and "-flag" fail the first boot before 4.1. */
+function communityEnvironment(store: Store, version: string): Record<string, string> {
+  if (compareVersions(version, "4.2") >= 0) return storeEnvironment(store);
+  if (store === "mnesia") return {};
+  if (compareVersions(version, "4.1") >= 0) return { RABBITMQ_FEATURE_FLAGS: "+khepri_db" };
+  throw new Error(
+    `oncemq cannot start RabbitMQ ${version} on Khepri. Set store: mnesia, or use RabbitMQ 4.1 or later.`,
+  );
 }

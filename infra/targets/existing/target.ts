@@ -4,7 +4,7 @@ import * as pulumi from "@pulumi/pulumi";
 import { z } from "zod";
 import { parseOrExplain } from "../../../topology/problems.ts";
 import { brokerVersion, describeNodes } from "../../clients/cluster.ts";
-import { Management, withLogin } from "../../clients/management.ts";
+import { api, Management, withLogin } from "../../clients/management.ts";
 import { projectRoot } from "../../base/project.ts";
 import type { Servers, Target } from "../../base/target.ts";
 
@@ -29,13 +29,17 @@ const schema = z.strictObject({
 });
 
 /** A broker that someone else runs. Only the topology and the apps' users are made. */
-export const target: Target = async (settings) => {
+export const target: Target = async (settings, { vhost }) => {
   const { endpoint, amqp, username, password, caFile } = parseOrExplain(schema, settings, "stack settings").rabbitmq;
   const login = { user: username, password };
   const managementUrl = withLogin(endpoint, login);
   const ca = caFile && readFileSync(resolve(projectRoot(), caFile), "utf8");
   const management = new Management(managementUrl, { ca });
-  const [version, cluster] = await Promise.all([brokerVersion(management), describeNodes(management)]);
+  const [version, cluster, existing] = await Promise.all([
+    brokerVersion(management),
+    describeNodes(management),
+    management.find<object>(`${api`vhosts/${vhost}`}?columns=name`),
+  ]);
   const broker = { version, ...cluster, plugin: cluster.plugin ?? "none" };
   const tls = amqp.some((url) => url.startsWith("amqps:"));
   const nodes = amqp
@@ -48,7 +52,10 @@ export const target: Target = async (settings) => {
     stack: { credentials: [{ server: "RabbitMQ", ...login }] },
     create({ declare }) {
       // The path stays relative, as it is kept in the state, which other checkouts share.
-      declare({ endpoint, username, password, cacertFile: caFile }, { keepVhost: true });
+      declare(
+        { endpoint, username, password, cacertFile: caFile },
+        { keepVhost: true, transformations: existing && [importVhost(vhost)] },
+      );
       const servers: Servers = {
         description: `existing, with ${plugin} deduplication plugin on RabbitMQ ${broker.version} (${broker.store})`,
         rabbitmq: { nodes, login, tls, ca, managementUrl },
@@ -57,3 +64,9 @@ export const target: Target = async (settings) => {
     },
   };
 };
+
+/** Creating a vhost that exists would erase its description and tags, and reset its default queue type. */
+function importVhost(id: string): pulumi.ResourceTransformation {
+  return ({ type, props, opts }) =>
+    type === "rabbitmq:index/vHost:VHost" ? { props, opts: { ...opts, import: id } } : undefined;
+}

@@ -53,6 +53,15 @@ describe("the community plugin", () => {
     expect(older.environment).toEqual({ RABBITMQ_FEATURE_FLAGS: "+khepri_db" });
   });
 
+  test.for(["3.13.7", "4.0.9"])(
+    "passes no relative feature flag to RabbitMQ %s, which cannot read one",
+    (brokerVersion) => {
+      const older = { nodes: 1, brokerVersion, community: { sha256: SHA } };
+      expect(choose(older).environment).toEqual({});
+      expect(() => choose({ ...older, store: "khepri" })).toThrow(/on Khepri\. Set store: mnesia/);
+    },
+  );
+
   test("is 0.8.0 on Khepri for RabbitMQ 4.3, which 0.7.3 is not made for", () => {
     const choice = choose({ brokerVersion: "4.3.0", nodes: 1, community: { sha256: SHA } });
     expect(choice).toMatchObject({ release: "0.8.0", store: "khepri", sha256: SHA });
