@@ -26,7 +26,8 @@ export function cacheDir(): string {
 export async function installTools(progress?: (text: string) => void): Promise<Tools> {
   if (process.platform !== "linux") {
     throw new Error(
-      "The local stack and the embedded engine run on Linux only. Use WSL, a container or a virtual machine.",
+      "The local stack and the embedded engine run on Linux only. Use WSL, a container or a virtual machine. " +
+        "Other stacks run here too, with the stock Pulumi CLI on PATH.",
     );
   }
   const file = packagePath("environment.yml");

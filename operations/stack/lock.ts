@@ -1,8 +1,12 @@
+import { hash } from "node:crypto";
 import { existsSync } from "node:fs";
 import { rm, writeFile } from "node:fs/promises";
+import { join } from "node:path";
+import { cacheDir } from "../../infra/supervisor/tools.ts";
 import { withLock } from "../../infra/supervisor/lock.ts";
 import { OWNER_VARIABLE, processesUnder, terminate } from "../../infra/supervisor/processes.ts";
 import { privatePath } from "../../infra/base/project.ts";
+import { withFileLock } from "./file-lock.ts";
 import type { Stack } from "./stack.ts";
 import { progress } from "../support/terminal.ts";
 
@@ -12,10 +16,12 @@ import { progress } from "../support/terminal.ts";
  */
 export async function exclusively<T>(stack: Stack, work: () => Promise<T>): Promise<T> {
   const marker = privatePath(`running-${stack.name}`);
-  const onBusy = (): never => {
-    throw new Error(`Another oncemq command is changing stack "${stack.name}". Try again when it has ended.`);
+  const onBusy = (file?: string): never => {
+    const stale = file ? ` If none runs, delete ${file}.` : "";
+    throw new Error(`Another oncemq command is changing stack "${stack.name}". Try again when it has ended.${stale}`);
   };
-  if (stack.target !== "local") return withLock(marker, work, onBusy);
+  // The local stack's lock exists only on Linux.
+  if (stack.target !== "local") return withFileLock(join(cacheDir(), "locks", hash("sha256", marker)), work, onBusy);
 
   const recovering = async (): Promise<T> => {
     stack.unfinished = existsSync(marker);
