@@ -1,7 +1,7 @@
 import { hash } from "node:crypto";
 import * as pulumi from "@pulumi/pulumi";
 import { z } from "zod";
-import { topologyInput } from "../policies/input.ts";
+import { today, topologyInput } from "../policies/input.ts";
 import type { Rule } from "../policies/rule.ts";
 import { settingsSchema } from "../policies/settings.ts";
 import { compileFor } from "../topology/compile.ts";
@@ -48,7 +48,9 @@ async function deploy(topology: Topology, customRules: Rule[] | undefined): Prom
   const plan = await target(settings, topology);
   const ruleSettings = { ...common.rules, custom: customRules };
   // The component checks the topology too, but by then the servers are already being created.
-  enforce(topologyInput(topology, plan.broker, plan.stack), ruleSettings, { warnAbout: "stack" });
+  enforce({ ...topologyInput(topology, plan.broker, plan.stack), today: today() }, ruleSettings, {
+    warnAbout: "stack",
+  });
 
   const apps = Object.keys(topology.apps);
   const passwords = stackPasswords(common.passwords, apps);

@@ -53,6 +53,8 @@ export interface CheckInput {
   /** Objects that could not be read in full. Each is reported as unchecked, with this rest of a sentence. */
   unreadable?: { subject: Subject; message: string }[];
   reported?: ReportedProblem[];
+  /** The date, such as "2026-12-31". Without it, the broker's version is not judged. */
+  today?: string;
 }
 
 /** What `check` needs to judge a topology. */
@@ -71,4 +73,8 @@ export function topologyInput(topology: Topology, broker?: BrokerDescription, st
     ordered ? { vhost: topology.vhost, queue, retriesMs: retry.reduce((sum, delayMs) => sum + delayMs, 0) } : [],
   );
   return { objects: compileFor(topology, broker?.version), broker, stack, rates, gateRates, ordered, declaring: true };
+}
+
+export function today(): string {
+  return new Date().toISOString().slice(0, 10);
 }

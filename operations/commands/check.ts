@@ -1,7 +1,7 @@
 import { relative, sep } from "node:path";
 import { check } from "../../policies/check.ts";
 import { type Finding, formatFinding } from "../../policies/finding.ts";
-import { brokerSchema } from "../../policies/input.ts";
+import { brokerSchema, today } from "../../policies/input.ts";
 import { rules } from "../../policies/rules/index.ts";
 import { sarif } from "../../policies/sarif.ts";
 import { parseOrExplain } from "../../topology/problems.ts";
@@ -32,7 +32,7 @@ export async function checkSource(
   const settings = options.rules === undefined ? {} : await readRuleSettings(options.rules);
   const { input, file, lines } = await readSource(location, options);
   const findings = await reading(options.rules ?? "The input", () =>
-    check({ ...input, broker: { ...input.broker, ...broker } }, settings),
+    check({ ...input, broker: { ...input.broker, ...broker }, today: today() }, settings),
   );
 
   const { queues, exchanges, bindings, policies } = input.objects;
@@ -47,7 +47,7 @@ export async function checkSource(
     json: () => JSON.stringify({ counts, findings }, null, 2),
     sarif: () => {
       const standIn = location === "-" ? "standard-input" : "live-broker";
- const uri = file ? relative(process.cwd(), file).split(sep).map(encodeURIComponent).join("/") : standIn;
+      const uri = file ? relative(process.cwd(), file).split(sep).map(encodeURIComponent).join("/") : standIn;
       const artifact = { uri, line: lines?.() ?? (() => undefined) };
       return JSON.stringify(sarif(findings, [...rules, ...(settings.custom ?? [])], artifact), null, 2);
     },

@@ -15,6 +15,7 @@ import { appCanDelete } from "./permissions.ts";
 import * as policies from "./policies.ts";
 import * as refusals from "./refusals.ts";
 import * as stack from "./stack.ts";
+import { brokerVersion } from "./versions.ts";
 import { unchecked } from "./unchecked.ts";
 
 /** The built-in rules, under the headings of their reference. Their names are stored in users' settings. */
@@ -87,6 +88,7 @@ export const ruleGroups: Record<string, Rule[]> = {
   ],
   "Definitions files": [importRefused, importDiffers],
   "The stack": [
+    brokerVersion,
     stack.evenClusterSize,
     stack.tooFewSentinels,
     stack.redisEviction,

@@ -23,7 +23,10 @@ describe.concurrent("oncemq", () => {
     const topology = defineTopology({ vhost: "shop", queues: { a: { ordered: true, retry: ["1h"] } } });
     write("ordered.mjs", `export default ${JSON.stringify(topology)}`);
     const { stdout } = await oncemq(["check", "ordered.mjs", "--broker-version", "3.13", "--format", "json"]);
-    expect(JSON.parse(stdout).findings).toMatchObject([{ rule: "retries-outlast-timeout" }]);
+    expect(JSON.parse(stdout).findings).toMatchObject([
+      { rule: "retries-outlast-timeout" },
+      { rule: "broker-version" },
+    ]);
   });
 
   test("check exits 1 on an error, and prints JSON for standard input", async () => {
@@ -40,6 +43,7 @@ describe.concurrent("oncemq", () => {
       counts: { queues: 3, exchanges: 2, bindings: 3, policies: 1 },
       findings: [
         finding("dedup-queue-type", "error", "queue", "shop", "payments"),
+        finding("broker-version", "warning", "stack", "", "RabbitMQ"),
         finding("default-credentials", "warning", "stack", "", "RabbitMQ user ops"),
         finding("overflow-drops", "warning", "queue", "倉庫", "出荷"),
       ],

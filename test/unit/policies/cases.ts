@@ -65,6 +65,7 @@ const reported = (rule: string, severity: Severity, message: string): CheckInput
   objects: {},
   reported: [{ rule, severity, subject: { kind: "queue", vhost: "/", name: "orders" }, message }],
 });
+const dated = (version: string, today: string): CheckInput => ({ objects: {}, broker: { version }, today });
 const hashed = [exchange("shards", "x-consistent-hash"), queue("orders")];
 
 const single = { "x-single-active-consumer": true };
@@ -685,14 +686,22 @@ export const cases: Record<string, Case[]> = {
   "import-refused": [
     error(
       "refuses the file",
-      reported("import-refused", "error", 'has durable "true", so the broker refuses the file. Write true or false, without quotes.'),
+      reported(
+        "import-refused",
+        "error",
+        'has durable "true", so the broker refuses the file. Write true or false, without quotes.',
+      ),
       [queue("orders")],
     ),
   ],
   "import-differs": [
     warning(
       "twice",
-      reported("import-differs", "warning", 'has the key "durable" twice, and the broker reads only the first. Remove one.'),
+      reported(
+        "import-differs",
+        "warning",
+        'has the key "durable" twice, and the broker reads only the first. Remove one.',
+      ),
       [queue("orders")],
     ),
   ],
@@ -735,6 +744,12 @@ export const cases: Record<string, Case[]> = {
   "too-few-sentinels": [warning("2 Sentinels", stack({ sentinels: 2 }), stack({ sentinels: 3 }))],
   "redis-eviction": [
     error('"allkeys-lru"', stack({ redisEvictionPolicy: "allkeys-lru" }), stack({ redisEvictionPolicy: "noeviction" })),
+  ],
+  "broker-version": [
+    warning("CVE-2026-66079, by which", dated("4.2.5", "2026-12-01"), dated("4.2.10", "2026-07-31")),
+    warning("upgrade to 4.3.5 or later", dated("4.3.0", "2026-09-01"), dated("4.3", "2026-09-01")),
+    warning("ended on 2026-11-30", dated("4.3.5", "2026-12-01"), dated("4.3.5", "2026-11-30")),
+    warning("3.8 has ended", dated("3.8.9", "2026-12-01"), dated("4.10.0", "2026-12-01")),
   ],
   "floating-image-tag": [
     warning(

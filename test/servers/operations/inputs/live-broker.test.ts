@@ -1,6 +1,7 @@
 import { execa } from "execa";
 import { beforeAll, expect, onTestFinished, test } from "vitest";
-import { api, withLogin } from "../../../../infra/clients/management.ts";
+import { describeNodes } from "../../../../infra/clients/cluster.ts";
+import { api, Management, withLogin } from "../../../../infra/clients/management.ts";
 import { packagePath } from "../../../../infra/base/package.ts";
 import { checkSource } from "../../../../operations/commands/check.ts";
 import { importSource } from "../../../../operations/commands/import.ts";
@@ -40,7 +41,7 @@ test("check --live judges a vhost for the plugin that the broker runs", async ()
   });
   expect(JSON.parse(stdout)).toMatchObject({
     counts: { queues: 2, exchanges: 1, bindings: 1, policies: 1 },
-    findings: [{ rule: "dedup-queue-type", vhost, name: "出荷" }],
+    findings: [{ rule: "dedup-queue-type", vhost, name: "出荷" }, { rule: "broker-version" }],
   });
   expect(exitCode).toBe(1);
 });
@@ -54,6 +55,17 @@ test("a URL gives the whole broker, with its version, plugin, store and nodes", 
     nodes: 1,
   });
   expect(input.objects.queues).toEqual(expect.arrayContaining(declared.queues));
+});
+
+test.for(["bundled", "none"] as const)("the plugin %s is recognised without statistics", async (plugin) => {
+  class WithoutStatistics extends Management {
+    override get<T>(path: string) {
+      return super.get<T>(`${path}${path.includes("?") ? "&" : "?"}disable_stats=true`);
+    }
+  }
+  const management = new WithoutStatistics((await sharedBroker(plugin)).managementUrls[0]!);
+  expect(await management.get("nodes")).toEqual([expect.not.objectContaining({ enabled_plugins: expect.anything() })]);
+  expect(await describeNodes(management)).toMatchObject({ plugin, nodes: 1 });
 });
 
 test("import then compile gives what was declared", async () => {

@@ -20,6 +20,7 @@ const edited = (edit: (document: any) => unknown) => {
   edit(document);
   return JSON.stringify(document);
 };
+const OUTDATED = "warning broker-version  RabbitMQ";
 const unreadable = (message: RegExp) => ({ exitCode: 2, message: expect.stringMatching(message) });
 
 test.for<[string, string | Buffer]>([
@@ -76,6 +77,7 @@ describe("an export", () => {
 
   test("of one vhost is placed in the one that it names, or that --vhost names", async () => {
     expect(await found({ rabbit_version: "3.6.16", queues: [replies] })).toEqual([
+      OUTDATED,
       "warning transient-object / replies",
     ]);
     expect(await found({ queues: [replies] }, { vhost: "shop" })).toEqual(["warning transient-object shop replies"]);
@@ -96,14 +98,17 @@ describe("an export", () => {
 
   test("is judged for its own version, unless another is given", async () => {
     const file = { rabbit_version: "3.8.9", policies: [{ name: "ha", pattern: "", definition: { "ha-mode": "all" } }] };
-    expect(await found(file)).toEqual(["warning removed-feature / ha"]);
-    expect(await found(file, { brokerVersion: "4.2" })).toEqual(["error removed-feature / ha"]);
+    expect(await found(file)).toEqual([OUTDATED, "warning removed-feature / ha"]);
+    expect(await found(file, { brokerVersion: "4.2" })).toEqual(["error removed-feature / ha", OUTDATED]);
   });
 
   test("has its operator policies applied", async () => {
     const value = { pattern: "^q", "apply-to": "queues", priority: 0, definition: [["max-length", 9]] };
     const parameters = [{ component: "operator_policy", name: "cap", value }];
-    expect(await found({ rabbit_version: "3.8.9", queues: [{ name: "q" }], parameters })).toEqual(["warning overflow-drops / q"]);
+    expect(await found({ rabbit_version: "3.8.9", queues: [{ name: "q" }], parameters })).toEqual([
+      OUTDATED,
+      "warning overflow-drops / q",
+    ]);
   });
 
   test("gives away a well-known password by its hash", async () => {
@@ -132,23 +137,39 @@ test.for([
 
 test("of two objects of one name, the one that the broker keeps is checked", async () => {
   const queues = [{ name: "q" }, { name: "q", durable: false }, { name: "same" }, { name: "same" }];
-  const policies = [{ "max-length": 1 }, { "queue-version": 2 }].map((definition) => ({ name: "p", pattern: "", definition }));
+  const policies = [{ "max-length": 1 }, { "queue-version": 2 }].map((definition) => ({
+    name: "p",
+    pattern: "",
+    definition,
+  }));
   expect(await found({ queues, policies })).toEqual(["warning import-differs / q", "warning import-differs / p"]);
 });
 
 describe("two bindings between the same ends", () => {
-  const bindings = ["a", "b"].map((key) => ({ source: "x", destination: "amq.topic", destination_type: "exchange", routing_key: key }));
+  const bindings = ["a", "b"].map((key) => ({
+    source: "x",
+    destination: "amq.topic",
+    destination_type: "exchange",
+    routing_key: key,
+  }));
   const path = write("bindings.json", JSON.stringify({ bindings }, null, 1));
 
   test("are told apart by their routing keys and their lines", async () => {
     expect((await report(path)).findings).toMatchObject(
-      ["a", "b"].map((routingKey) => ({ name: "x -> amq.topic", routingKey, message: expect.stringContaining(`routing key "${routingKey}"`) })),
+      ["a", "b"].map((routingKey) => ({
+        name: "x -> amq.topic",
+        routingKey,
+        message: expect.stringContaining(`routing key "${routingKey}"`),
+      })),
     );
     const [{ results }] = (await report(path, { format: "sarif" })).runs;
     expect(results.map(({ locations }: any) => locations[0].physicalLocation.region.startLine)).toEqual([3, 9]);
   });
 
-  test.for([[undefined, []], ["a", ["b"]]] as const)("with a waiver for the key %s leave %j", async ([routingKey, left]) => {
+  test.for([
+    [undefined, []],
+    ["a", ["b"]],
+  ] as const)("with a waiver for the key %s leave %j", async ([routingKey, left]) => {
     const waivers = [{ rule: "binding-target-exists", name: "x -> amq.topic", routingKey, reason: "Elsewhere." }];
     const { findings } = await report(path, { rules: write("waivers.json", JSON.stringify({ waivers })) });
     expect(findings.map((finding: any) => finding.routingKey)).toEqual(left);

@@ -14,6 +14,8 @@ const topology = (payments: object) => ({
   apps: { checkout: { publishes: ["orders"] } },
 });
 
+const theirVhost = { description: "Ours too", tags: ["production"], default_queue_type: "quorum" };
+
 describe("someone else's broker, behind TLS with a private CA and with no plugin", () => {
   let broker: Awaited<ReturnType<typeof privateBroker>>;
   let stack: Project;
@@ -36,8 +38,8 @@ describe("someone else's broker, behind TLS with a private CA and with no plugin
       "management.ssl.keyfile": keyFile,
     };
     broker = await privateBroker({ plugin: "none", extra });
-    await broker.management.put("vhosts/shared");
-    await broker.management.put("queues/shared/theirs", { durable: true });
+    await broker.management.put("vhosts/shared", theirVhost);
+    await broker.management.put("queues/shared/theirs", { durable: true, arguments: { "x-queue-type": "classic" } });
 
     authority = ca;
     stack = project({ topology: topology({ dedupe: true }), settings: {} });
@@ -66,6 +68,9 @@ describe("someone else's broker, behind TLS with a private CA and with no plugin
     stack.setTopology(topology({}));
     const { exitCode, all } = await oncemq("up");
     expect(exitCode, all).toBe(0);
+    expect(all).toMatch(/broker-version: RabbitMQ is version 4\.2\.5/);
+    expect(await broker.management.get("vhosts/shared")).toMatchObject(theirVhost);
+    expect(await oncemq("pulumi", "preview", "--expect-no-changes")).toMatchObject({ exitCode: 0 });
 
     const checkout = parseEnv((await oncemq("env", "--app", "checkout")).stdout);
     expect(checkout.AMQP_URLS).toMatch(/^amqps:/);
@@ -89,7 +94,10 @@ describe("someone else's broker, behind TLS with a private CA and with no plugin
 
   it("fails verify when a queue is not as declared", async () => {
     await broker.management.delete("queues/shared/payments.parked");
-    await broker.management.put("queues/shared/payments.parked", { durable: true });
+    await broker.management.put("queues/shared/payments.parked", {
+      durable: true,
+      arguments: { "x-queue-type": "classic" },
+    });
     const { exitCode, all } = await oncemq("verify");
     expect(all).toMatch(
       /FAILED +Topology +The queue "payments.parked" differs: x-queue-type is "classic" on the broker/,
