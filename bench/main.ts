@@ -6,6 +6,7 @@ import { progress } from "../operations/support/terminal.ts";
 import setup from "../test/support/global-setup.ts";
 import { bytesPerKey, consumerMegabytes } from "./footprint.ts";
 import { latency } from "./latency.ts";
+import { outbox } from "./outbox.ts";
 import {
   clusterExchangeVsFanout,
   dedupExchangeVsFanout,
@@ -33,6 +34,7 @@ async function plugin(duplicates: boolean): Promise<Record<string, Comparison>> 
 const SUITES = {
   kit: () => withWorkbench(async (bench) => ({ ...(await consuming(bench, false)), ...(await publishing(bench)) })),
   plugin: () => plugin(false),
+  outbox: () => withWorkbench(outbox),
   duplicates: async () => ({ ...(await withWorkbench((bench) => consuming(bench, true))), ...(await plugin(true)) }),
   latency: () => withWorkbench(latency),
   footprint: () =>
@@ -60,7 +62,7 @@ async function run(suites: Suite[], { json }: { json?: boolean }): Promise<void>
   } finally {
     await removeServers();
   }
-  const ratios = Object.entries<Comparison>({ ...results.kit, ...results.plugin }).map(
+  const ratios = Object.entries<Comparison>({ ...results.kit, ...results.plugin, ...results.outbox?.ratios }).map(
     ([name, { ratio }]) => [name, ratio] as const,
   );
   const machine = `${availableParallelism()} cores of ${cpus()[0]?.model}, Node.js ${process.version}`;
@@ -72,7 +74,7 @@ async function run(suites: Suite[], { json }: { json?: boolean }): Promise<void>
 
 await program
   .name("npm run bench --")
-  .addArgument(new Argument("[suites...]").choices(Object.keys(SUITES)).default(["kit", "plugin"]))
+  .addArgument(new Argument("[suites...]").choices(Object.keys(SUITES)).default(["kit", "plugin", "outbox"]))
   .option("--json", "print one JSON object")
   .action(run)
   .parseAsync();

@@ -18,10 +18,11 @@ const ROUNDS = 9;
 /** Runs every contender once a round, after a round that warms up. Each round starts with another one. */
 export async function interleave<Name extends string, Result>(
   contenders: Record<Name, () => Promise<Result>>,
+  count = ROUNDS,
 ): Promise<Record<Name, Result>[]> {
   const names = Object.keys(contenders) as Name[];
   const rounds: Record<Name, Result>[] = [];
-  for (let round = 0; round <= ROUNDS; round++) {
+  for (let round = 0; round <= count; round++) {
     const results = {} as Record<Name, Result>;
     for (const name of names) results[name] = await contenders[name]();
     rounds.push(results);

@@ -88,19 +88,21 @@ export const publishers = {
     }),
 } satisfies Record<string, Publish>;
 
+export async function publishAll(bench: Workbench, publish: Publish, count: number): Promise<Sample> {
+  const next = newIds(count).values();
+  const lane = async (): Promise<void> => {
+    for (const id of next) await publish(bench, id);
+  };
+  const result = await sample(count, () => Promise.all(Array.from({ length: PUBLISH_WINDOW }, lane)));
+  assertCount("messages stored", (await bench.channel.purgeQueue(QUEUE)).messageCount, count);
+  return result;
+}
+
 export async function publishing(bench: Workbench): Promise<Record<string, Comparison>> {
   const contender =
     (publish: Publish): Contender =>
-    async () => {
-      const ids = newIds(30_000);
-      const next = ids.values();
-      const lane = async (): Promise<void> => {
-        for (const id of next) await publish(bench, id);
-      };
-      const result = await sample(ids.length, () => Promise.all(Array.from({ length: PUBLISH_WINDOW }, lane)));
-      assertCount("messages stored", (await bench.channel.purgeQueue(QUEUE)).messageCount, ids.length);
-      return result;
-    };
+    () =>
+      publishAll(bench, publish, 30_000);
   const { kit, bare, keyed } = publishers;
   const rounds = await interleave({ kit: contender(kit), bare: contender(bare), keyed: contender(keyed) });
   return { publishVsBare: comparison(rounds, "kit", "bare"), publishVsKeyed: comparison(rounds, "kit", "keyed") };

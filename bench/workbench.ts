@@ -32,6 +32,9 @@ export interface Workbench {
   channel: ConfirmChannel;
   redis: ReturnType<typeof createClient>;
   pool: Pool;
+  /** What the kit was connected with. It names no MySQL. */
+  env: Record<string, string>;
+  mysqlUrl: string;
 }
 
 const topology = defineTopology({
@@ -69,7 +72,16 @@ export async function withWorkbench<T>(work: (bench: Workbench) => Promise<T>): 
   await redis.connect();
   try {
     const channel = await publishing.createConfirmChannel();
-    return await work({ broker: brokerAccess(broker), kit, connection, channel, redis, pool } as Workbench);
+    return await work({
+      broker: brokerAccess(broker),
+      kit,
+      connection,
+      channel,
+      redis,
+      pool,
+      env,
+      mysqlUrl: mysql.url(),
+    } as Workbench);
   } finally {
     await Promise.all([kit.close(), connection.close(), publishing.close(), redis.close()]);
     await pool.end();
