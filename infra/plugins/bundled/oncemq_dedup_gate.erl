@@ -206,14 +206,23 @@ close(Client) -> oncemq_dedup_gate_client:close(Client).
 -spec supports_stateful_delivery() -> true.
 supports_stateful_delivery() -> true.
 
-%% Two gates of one target are both bound while its settings change. Only one of them forwards the message.
+%% Two gates of one target are both bound while its settings change. Only one of them forwards the message, and neither
+%% keeps a batch, which a later message through the other could overtake.
 -spec deliver([{amqqueue:target(), client() | stateless}], mc:state(), rabbit_queue_type:delivery_options()) ->
     {[{amqqueue:target(), client() | stateless}], actions()}.
+deliver([_] = Gate, Message, Options) ->
+    forward(Gate, Message, Options);
 deliver(Gates, Message, Options) ->
+    {Clients, Actions} = forward(flush(Gates), Message, Options),
+    {flush(Clients), Actions}.
+
+flush(Gates) -> [{Gate, oncemq_dedup_gate_client:flush(Client)} || {Gate, Client} <- Gates].
+
+forward(Gates, Message, Options) ->
     Correlations = [Correlation || #{correlation := Correlation} <- [Options], Correlation =/= undefined],
     Deliver = fun({Gate, Client}, {Actions, Served}) ->
         Name = amqqueue:get_name(Gate),
-        case lookup(Name) of
+        case publish_settings(Name, Client) of
             {ok, #{target := Target}} when is_map_key(Target, Served) ->
                 {{Gate, Client}, {oncemq_dedup_gate_client:answer(Name, settled, Correlations) ++ Actions, Served}};
             {ok, #{target := Target} = Settings} ->
@@ -225,6 +234,12 @@ deliver(Gates, Message, Options) ->
     end,
     {Clients, {Actions, _}} = lists:mapfoldl(Deliver, {[], #{}}, Gates),
     {Clients, Actions}.
+
+publish_settings(Name, Client) ->
+    case oncemq_dedup_gate_client:batch_settings(Client) of
+        none -> lookup(Name);
+        Known -> Known
+    end.
 
 -spec handle_event(name(), term(), client()) -> {ok, client(), actions()} | {eol, []}.
 handle_event(Name, gate_deleted, Client) ->

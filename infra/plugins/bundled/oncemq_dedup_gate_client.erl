@@ -3,7 +3,7 @@
 
 -include_lib("rabbit_common/include/rabbit.hrl").
 
--export([new/1, close/1, publish/4, handle_event/2, answer/3, outstanding/1]).
+-export([new/1, close/1, batch_settings/1, publish/4, flush/1, handle_event/2, answer/3, outstanding/1]).
 -export_type([state/0, outcome/0]).
 
 %% Flow control. A publish stays outstanding until the target has answered, so a slow target blocks the channel.
@@ -13,6 +13,8 @@
 -record(client, {
     gate :: rabbit_amqqueue:name(),
     outstanding = #{} :: #{Id :: integer() => {Server :: pid(), correlations()}},
+    %% The outstanding publishes that have not been sent to the server yet, newest first.
+    batch = none :: {oncemq_dedup_gate:settings(), Server :: pid(), [oncemq_dedup_gate_server:publish()]} | none,
     monitors = #{} :: #{Server :: pid() => reference()},
     blocked = false :: boolean()
 }).
@@ -30,38 +32,75 @@ new(Gate) ->
     #client{gate = Gate}.
 
 -spec close(state()) -> ok.
-close(#client{gate = Gate, monitors = Monitors}) ->
+close(#client{gate = Gate, monitors = Monitors} = Client) ->
+    _ = flush(Client),
     [demonitor(Monitor, [flush]) || _ := Monitor <- Monitors],
     oncemq_dedup_gate_registry:unwatch(Gate).
 
 -spec outstanding(state()) -> non_neg_integer().
 outstanding(#client{outstanding = Outstanding}) -> map_size(Outstanding).
 
+%% The publishes of one batch share one lookup of the gate.
+-spec batch_settings(state() | stateless) -> {ok, oncemq_dedup_gate:settings()} | none.
+batch_settings(#client{batch = {Settings, _, _}}) -> {ok, Settings};
+batch_settings(_NoBatch) -> none.
+
 -spec publish(oncemq_dedup_gate:settings(), mc:state(), correlations(), State) ->
     {State, rabbit_queue_type:actions()}
 when
     State :: state() | stateless.
 publish(Settings, Message, _Correlations, stateless) ->
-    _ = send(Settings, Message, none),
+    maybe
+        {Server, _Id, Publish} ?= prepare(Settings, Message, none, none),
+        oncemq_dedup_gate_server:submit(Server, [Publish])
+    end,
     {stateless, []};
-publish(Settings, Message, Correlations, #client{gate = Gate, outstanding = Outstanding} = Client) ->
-    case send(Settings, Message, {self(), Gate}) of
-        {Server, Id} ->
-            Sent = Client#client{outstanding = Outstanding#{Id => {Server, Correlations}}},
-            regulate([], monitor_server(Server, Sent));
+publish(Settings, Message, Correlations, #client{gate = Gate, outstanding = Outstanding, batch = Batch} = Client) ->
+    case prepare(Settings, Message, {self(), Gate}, Batch) of
+        {Server, Id, Publish} ->
+            Added = Client#client{
+                outstanding = Outstanding#{Id => {Server, Correlations}},
+                batch = {Settings, Server, [Publish | unsent(Batch)]}
+            },
+            regulate([], send_or_gather(Correlations, monitor_server(Server, Added)));
         refused ->
             {Client, answer(Gate, down, Correlations)}
     end.
 
-send(#{target := #resource{name = TargetName} = Target, window_ms := Window}, Message, ReplyTo) ->
+prepare(#{target := #resource{name = TargetName} = Target, window_ms := Window}, Message, ReplyTo, Batch) ->
     %% RabbitMQ stops a dead-letter cycle by the name of the queue that a message is routed to, which is the gate's.
-    case not mc:is_death_cycle(TargetName, Message) andalso oncemq_dedup_gate_registry:server(Target) of
+    case not mc:is_death_cycle(TargetName, Message) andalso server(Target, Batch) of
         Server when is_pid(Server) ->
             Key = key(TargetName, Message),
-            {Server, oncemq_dedup_gate_server:publish(Server, ReplyTo, Key, Window, mc:prepare(store, Message))};
+            {Id, Publish} = oncemq_dedup_gate_server:new_publish(ReplyTo, Key, Window, mc:prepare(store, Message)),
+            {Server, Id, Publish};
         _ ->
             refused
     end.
+
+server(Target, none) -> oncemq_dedup_gate_registry:server(Target);
+server(_Target, {_, Server, _}) -> Server.
+
+unsent(none) -> [];
+unsent({_, _, Publishes}) -> Publishes.
+
+%% A busy publisher sends in batches, which wakes the server less often. A message that wants no confirm goes at once,
+%% because its publisher may exit without closing this state.
+send_or_gather(Correlations, #client{outstanding = All} = Client) when Correlations =:= []; map_size(All) =:= 1 ->
+    flush(Client);
+send_or_gather(_Correlations, #client{gate = Gate, batch = {_, _, [_First]}} = Client) ->
+    %% This goes behind the publishes that are already in the process's mailbox.
+    gen_server:cast(self(), {queue_event, Gate, flush}),
+    Client;
+send_or_gather(_Correlations, Client) ->
+    Client.
+
+-spec flush(State) -> State when State :: state() | stateless.
+flush(#client{batch = {_, Server, Publishes}} = Client) ->
+    oncemq_dedup_gate_server:submit(Server, Publishes),
+    Client#client{batch = none};
+flush(NoBatch) ->
+    NoBatch.
 
 %% A message that the target has dead-lettered, as for a retry, is the stored message itself and not a copy of it.
 key(TargetName, Message) ->
@@ -80,9 +119,11 @@ monitor_server(Server, #client{gate = Gate, monitors = Monitors} = Client) ->
 handle_event({answered, Outcome, Ids}, #client{gate = Gate, outstanding = Outstanding} = Client) ->
     Correlations = [Correlation || Id <- Ids, #{Id := {_, [Correlation]}} <- [Outstanding]],
     regulate(answer(Gate, Outcome, Correlations), Client#client{outstanding = maps:without(Ids, Outstanding)});
+handle_event(flush, Client) ->
+    {flush(Client), []};
 handle_event({down, Server, _Reason}, #client{outstanding = Outstanding, monitors = Monitors} = Client) ->
     Ids = [Id || Id := {SentTo, _} <- Outstanding, SentTo =:= Server],
-    handle_event({answered, down, Ids}, Client#client{monitors = maps:remove(Server, Monitors)});
+    handle_event({answered, down, Ids}, flush(Client#client{monitors = maps:remove(Server, Monitors)}));
 handle_event(_ForAnEarlierQueueOfThisName, Client) ->
     {Client, []}.
 

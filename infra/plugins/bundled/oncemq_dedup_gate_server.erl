@@ -15,8 +15,9 @@
 
 -behaviour(gen_server).
 
--export([start_link/2, set_limits/2, retire/1, publish/5, answer_without_server/1]).
+-export([start_link/2, set_limits/2, retire/1, new_publish/4, submit/2, answer_without_server/1]).
 -export([init/1, handle_call/3, handle_cast/2, handle_info/2, format_status/1]).
+-export_type([publish/0]).
 
 -define(TICK_MS, 1000).
 %% How long another node may take to answer, and how often a round looks whether that node is still there.
@@ -75,6 +76,7 @@
     retired = false :: boolean()
 }).
 
+-opaque publish() :: #publish{}.
 -type key() :: oncemq_dedup_gate_keys:key().
 -type stamp() :: oncemq_dedup_gate_target:stamp().
 -type limits() :: {WindowMs :: pos_integer(), MaxKeys :: pos_integer()}.
@@ -92,13 +94,16 @@ set_limits(Server, Limits) -> gen_server:cast(Server, {limits, Limits}).
 -spec retire(pid()) -> ok.
 retire(Server) -> gen_server:cast(Server, retire).
 
-%% The publisher gets the queue event {answered, Outcome, Ids}, with the id that this returns.
--spec publish(pid(), reply_to(), key() | none, pos_integer(), mc:state()) -> integer().
-publish(Server, ReplyTo, Key, Window, Message) ->
+%% Once it is submitted, the publisher gets the queue event {answered, Outcome, Ids} with this id.
+-spec new_publish(reply_to(), key() | none, pos_integer(), mc:state()) -> {Id :: integer(), publish()}.
+new_publish(ReplyTo, Key, Window, Message) ->
     Id = erlang:unique_integer([monotonic]),
-    Server !
-        #publish{id = Id, reply_to = ReplyTo, key = Key, window_ms = Window, message = Message, arrived_at = clock()},
-    Id.
+    {Id, #publish{id = Id, reply_to = ReplyTo, key = Key, window_ms = Window, message = Message, arrived_at = clock()}}.
+
+-spec submit(pid(), NewestFirst :: [publish()]) -> ok.
+submit(Server, Publishes) ->
+    Server ! {publishes, Publishes},
+    ok.
 
 %% A node that does not know the gate yet has no keys, and must not keep the asking node waiting.
 -spec answer_without_server(term()) -> term().
@@ -145,8 +150,8 @@ format_status(#{state := #state{target = Target}} = Status) ->
     maps:with(maps:keys(Status), Status#{state := Target, message => hidden}).
 
 %% From this node
-handle(#publish{} = Publish, #state{inbox = Inbox, inbox_size = Size} = State) ->
-    State#state{inbox = [Publish | Inbox], inbox_size = Size + 1};
+handle({publishes, Publishes}, #state{inbox = Inbox, inbox_size = Size} = State) ->
+    State#state{inbox = Publishes ++ Inbox, inbox_size = Size + length(Publishes)};
 handle(start_round, State) ->
     start_round(follow_target(State));
 handle(retry, #state{round = idle} = State) ->

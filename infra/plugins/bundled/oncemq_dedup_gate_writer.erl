@@ -19,7 +19,8 @@ start_link(Target) ->
         maybe
             {ok, Queue} ?= rabbit_amqqueue:lookup(Target),
             true ?= amqqueue:is_quorum(Queue),
-            loop(Server, Queue, rabbit_queue_type:init())
+            {ok, Client} ?= rabbit_quorum_queue:init(Queue),
+            loop(Server, Queue, Client)
         end
     end).
 
@@ -29,16 +30,17 @@ write(Writer, Messages) ->
     Writer ! {write, Messages},
     ok.
 
--spec loop(pid(), amqqueue:amqqueue(), rabbit_queue_type:state()) -> no_return().
+-spec loop(pid(), amqqueue:amqqueue(), rabbit_fifo_client:state()) -> no_return().
 loop(Server, Queue, Client) ->
     receive
         {write, Messages} ->
             Deliver = fun({Id, Message}, Before) ->
-                report(Server, rabbit_queue_type:deliver([Queue], Message, #{correlation => Id}, Before))
+                {[{_, After}], Actions} = rabbit_quorum_queue:deliver([{Queue, Before}], Message, #{correlation => Id}),
+                report(Server, {ok, After, Actions})
             end,
             loop(Server, Queue, lists:foldl(Deliver, Client, Messages));
         {'$gen_cast', {queue_event, Name, Event}} ->
-            loop(Server, Queue, report(Server, rabbit_queue_type:handle_event(Name, Event, Client)));
+            loop(Server, Queue, report(Server, rabbit_quorum_queue:handle_event(Name, Event, Client)));
         _Other ->
             loop(Server, Queue, Client)
     after ?IDLE_MS ->
