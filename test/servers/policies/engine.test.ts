@@ -141,12 +141,13 @@ describe.concurrent("under the engine", () => {
     expect(exitCode).toBe(0);
   });
 
-  test("the example's first preview, with no broker yet, has no finding", async () => {
+  test("the example's first preview, with no broker yet, has no finding but the broker's version", async () => {
     const stack = project({ settings: {} });
     const { all, exitCode } = await pulumi(stack, "preview", ...pack(stack));
     expect(all).toMatch(/rabbitmq:index:Binding .* create/);
     expect(all).toMatch(/^Policies:\n.*oncemq@/m);
-    expect(all).not.toMatch(/warning|unchecked|advisory|mandatory/);
+    expect(new Set(all.match(/(?<=warning: )[\w-]+/g))).toEqual(new Set(["broker-version"]));
+    expect(all).not.toMatch(/unchecked|advisory|mandatory/);
     expect(exitCode).toBe(0);
   });
 });

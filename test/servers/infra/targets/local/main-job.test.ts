@@ -33,6 +33,7 @@ describe("the main job, with the default settings and the example topology", () 
     expect(output).toMatch(/ok +Redis replication +2 replicas/);
     expect(output).toMatch(/ok +MySQL +8\.4\.\d+; 5 apps/);
     expect(output).toContain("npx oncemq down");
+    expect(output).toContain("warning: broker-version: RabbitMQ is version 4.2.5.");
   });
 
   it("prints at most 60 plain lines, with the phases and what changed", () => {
