@@ -61,8 +61,15 @@ export class Dispatcher {
   }
 
   /** The task and those that wait behind it. */
-  lineOf({ orderKey }: Task): readonly Task[] {
+  lineOf({ orderKey }: Task): Task[] {
     return (orderKey !== undefined && this.#lines.get(orderKey)) || [];
+  }
+
+  /** Sorts the line of a task that has ended its pass by version, and offers the lowest. */
+  giveWay(task: Task): void {
+    task.reset();
+    const [lowest] = this.lineOf(task).sort((a, b) => Number((a.version ?? 0n) - (b.version ?? 0n)));
+    this.#offer(lowest ?? task);
   }
 
   /** Call it when a subscription has ended, so that redelivered messages do not wait for the delays of its tasks. */
@@ -115,16 +122,16 @@ export class Dispatcher {
     if (!this.busy) this.#events.idle();
   };
 
-  /** The next task or batch. A task that may crash the process never shares a batch. */
+  /** The next task or batch. */
   #take(): Task[] {
     const tasks: Task[] = [];
     const keys = this.#plan.batches ? new Set<string>() : undefined;
-    while (tasks.length < this.#plan.batchSize && tasks[0]?.crashId === undefined) {
+    while (tasks.length < this.#plan.batchSize && !tasks[0]?.runsAlone) {
       const task = this.#ready[0];
-      if (!task || (task.crashId !== undefined && tasks.length > 0)) break;
+      if (!task || (task.runsAlone && tasks.length > 0)) break;
       this.#ready.shift();
       if (!task.from.live) this.#drop(task);
-      else if (this.#stopped && !task.nearDeliveryLimit) continue;
+      else if (task.recalled) continue;
       // A second message with one key is a duplicate only if the first succeeds, which the guard knows next time.
       else if (keys && task.key !== "" && keys.size === keys.add(task.key).size) this.delay(task, 20);
       else tasks.push(task);

@@ -5,13 +5,14 @@ import type { Clients } from "../stores/clients.ts";
 
 /** What a consumer offers its guard. `background` collects the work that `close()` waits for. */
 export function guardHost(
-  { queue, name }: { queue: string; name: string },
+  { queue, name, concurrency }: { queue: string; name: string; concurrency?: number },
   { clients, reporter, outbox }: { clients: Clients; reporter: Reporter; outbox?: GuardOutbox },
   closed: AbortSignal,
   background: Set<Promise<unknown>>,
 ): GuardHost {
   return {
     consumer: name,
+    concurrency,
     backed: false,
     closed,
     database: clients.database,

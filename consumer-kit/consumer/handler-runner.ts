@@ -1,4 +1,4 @@
-import { LeaseLostError } from "../core/errors.ts";
+import { LeaseLostError, RecalledError } from "../core/errors.ts";
 import type { Reporter } from "../core/events.ts";
 import type { GuardRun, Job } from "../core/guard.ts";
 import { intercept } from "../core/interceptor.ts";
@@ -51,6 +51,7 @@ export class HandlerRunner {
 
   #call(tasks: Task[], context: object): Promise<void> {
     if (this.interruption) return Promise.reject(this.interruption);
+    if (tasks.some(({ recalled }) => recalled)) return Promise.reject(new RecalledError());
     if (tasks.some(({ lostLease }) => lostLease)) {
       return Promise.reject(new LeaseLostError("The lease ran out before the handler could start"));
     }

@@ -132,6 +132,13 @@ export function plan(
   const prefetch = requireInteger("prefetch", options.prefetch ?? enough, 1, MAX_PREFETCH);
   const timeoutMs = requireInteger("timeoutMs", options.timeoutMs ?? 60_000);
   const orderBy = options.orderBy ?? (info?.ordered ? () => queue : undefined);
+  const deliveryLimit = info?.deliveryLimit ?? DELIVERY_LIMIT;
+  if (orderBy && deliveryLimit < 0) {
+    throw new RangeError(
+      `The consumer of "${queue}" keeps order, but a quorum queue with no delivery limit puts returned messages last. ` +
+        "Declare the queue with `ordered: true`, and without a delivery limit of -1",
+    );
+  }
   if (orderBy) checkRetriesFit(queue, retry.delays, timeoutMs, info?.consumerTimeoutMs ?? CONSUMER_TIMEOUT_MS);
   return {
     queue,
@@ -149,7 +156,7 @@ export function plan(
     orderBy,
     retry: retry.exchange === "" ? { readyKey: queue, ...retry } : retry,
     countsReturns: info?.type !== "classic",
-    deliveryLimit: (info?.deliveryLimit ?? 0) < 0 ? Infinity : (info?.deliveryLimit ?? DELIVERY_LIMIT),
+    deliveryLimit: deliveryLimit < 0 ? Infinity : deliveryLimit,
     interceptors,
     skipDelays,
   };

@@ -6,12 +6,18 @@ import { failedAttempts } from "../core/headers.ts";
 import type { Message } from "../core/message.ts";
 import type { HandlerCall } from "./handler-call.ts";
 
+export interface TaskOwner {
+  /** The consumer has begun to close. */
+  stopped: boolean;
+  leaseLost(task: Task, layer: string): void;
+}
+
 /** One delivery, from its arrival until it is acknowledged or goes back to its queue. Guards see it as a `Job`. */
 export class Task implements Job {
   readonly delivery: Delivery;
   /** The only subscription that can acknowledge the delivery. */
   readonly from: Subscription;
-  readonly #onLeaseLost: (task: Task, layer: string) => void;
+  readonly #owner: TaskOwner;
   /** Set when an earlier delivery of this message may have killed a process. It names the message's start counters. */
   crashId: string | undefined;
   /** Returning the delivery to its queue would bring it close to the broker's delivery limit. */
@@ -41,13 +47,13 @@ export class Task implements Job {
   leasesLost = 0;
   /** When a guard first found the task busy. */
   busySince: number | undefined;
-  /** When a guard first found the task too early. */
-  earlySince: number | undefined;
+  /** The version at which the row of a task that is too early stands still, and since when. */
+  gap: { rowVersion: unknown; since: number } | undefined;
 
-  constructor(delivery: Delivery, from: Subscription, onLeaseLost: (task: Task, layer: string) => void) {
+  constructor(delivery: Delivery, from: Subscription, owner: TaskOwner) {
     this.delivery = delivery;
     this.from = from;
-    this.#onLeaseLost = onLeaseLost;
+    this.#owner = owner;
   }
 
   get attempt(): number {
@@ -58,10 +64,19 @@ export class Task implements Job {
     return this.call?.abandoned ?? false;
   }
 
+  get recalled(): boolean {
+    return !this.from.live || (this.#owner.stopped && !this.nearDeliveryLimit);
+  }
+
+  /** A task that may crash the process, or may wait for a lock, would take the rest of a batch with it. */
+  get runsAlone(): boolean {
+    return this.crashId !== undefined || this.busySince !== undefined;
+  }
+
   loseLease(layer: string): void {
     this.lostLease = layer;
     this.leasesLost++;
-    this.#onLeaseLost(this, layer);
+    this.#owner.leaseLost(this, layer);
     this.call?.abort(new LeaseLostError(`The ${layer} lease ran out, and another worker may have the message`));
   }
 

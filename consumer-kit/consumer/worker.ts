@@ -1,6 +1,6 @@
 import type { Message as Delivery } from "amqplib";
 import type { Subscription } from "../broker/subscription.ts";
-import { StoreError, toError, UnusableError } from "../core/errors.ts";
+import { RecalledError, StoreError, toError, UnusableError } from "../core/errors.ts";
 import type { Outcome, Reporter } from "../core/events.ts";
 import type { GuardHost, GuardRun, Verdict } from "../core/guard.ts";
 import { dropStaleRetryHeaders } from "../core/headers.ts";
@@ -12,7 +12,7 @@ import { Intake } from "./intake.ts";
 import type { Plan } from "./options.ts";
 import type { RetryRouter } from "./retry-router.ts";
 import { Settlement } from "./settlement.ts";
-import { Task } from "./task.ts";
+import { Task, type TaskOwner } from "./task.ts";
 
 export interface WorkerParts {
   plan: Plan;
@@ -26,7 +26,7 @@ export interface WorkerParts {
 const PROCESSED: Outcome = { status: "processed" };
 /** A lost lease does not use up an attempt. After this many on one message, it does. */
 const MAX_FREE_LEASE_LOSSES = 5;
-/** How long a message that is too early waits for another process to apply the version before it. */
+/** How long a message that is too early waits for its row to advance. */
 const EARLY_WAIT_MS = 3000;
 
 /** The consume loop: takes each delivery through the guard and the handler, and decides what follows. */
@@ -37,7 +37,11 @@ export class Worker {
   readonly #dispatcher: Dispatcher;
   readonly #runner: HandlerRunner;
   readonly #crashes: CrashDetector;
-  #stopped = false;
+  readonly #owner: TaskOwner = {
+    stopped: false,
+    leaseLost: ({ key }, layer) =>
+      this.#parts.reporter.emit("leaseLost", { queue: this.#parts.plan.queue, key: key || undefined, layer }),
+  };
   #onIdle: (() => void) | undefined;
 
   constructor(parts: WorkerParts) {
@@ -58,7 +62,7 @@ export class Worker {
 
   receive(delivery: Delivery, from: Subscription): void {
     dropStaleRetryHeaders(delivery, this.#parts.plan.retry);
-    const task = new Task(delivery, from, this.#leaseLost);
+    const task = new Task(delivery, from, this.#owner);
     this.settlement.unsettled.add(task);
     this.#intake.receive(task);
   }
@@ -70,7 +74,7 @@ export class Worker {
 
   /** Starts no more handlers. Resolves when none runs, and no copy awaits its confirm. */
   stop(): Promise<void> {
-    this.#stopped = true;
+    this.#owner.stopped = true;
     this.#dispatcher.stop();
     this.#crashes.stop();
     return new Promise((resolve) => {
@@ -94,7 +98,7 @@ export class Worker {
 
   /** For tasks that had to wait after their dispatch, during which the consumer or its channel may have closed. */
   async #passIfWanted(tasks: Task[]): Promise<void> {
-    if (tasks.every((task) => task.from.live && (!this.#stopped || task.nearDeliveryLimit))) return this.#pass(tasks);
+    if (!tasks.some(({ recalled }) => recalled)) return this.#pass(tasks);
     for (const task of tasks) this.settlement.hold(task);
   }
 
@@ -118,7 +122,9 @@ export class Worker {
     error ??= new Error("The guard gave no verdict, and did not run the handler to a successful end");
 
     const lostLease = failed.find((task) => task.lostLease)?.lostLease;
-    if (error instanceof StoreError) {
+    if (error instanceof RecalledError) {
+      for (const task of failed) settlement.hold(task);
+    } else if (error instanceof StoreError) {
       this.#parts.reporter.storeError(this.#parts.plan.queue, error, failed[0]?.message.messageId);
       for (const task of failed) settlement.hold(task);
     } else if (lostLease && failed.every(({ leasesLost }) => leasesLost <= MAX_FREE_LEASE_LOSSES)) {
@@ -142,29 +148,36 @@ export class Worker {
         return this.settlement.hold(task, verdict.layer);
       case "too-early":
       case "conflict":
-        if (verdict.status === "too-early" && this.#awaitsEarlierVersion(task)) {
-          return this.#dispatcher.delay(task, backoffMs(task.holds++, 5, 200));
-        }
+        if (verdict.status === "too-early" && this.#waitForEarlierVersion(task, verdict.rowVersion)) return;
         return void this.settlement.fail(task, new UnusableError(verdict.status, verdict.detail));
     }
   }
 
-  /** The consumers of a queue share a row's versions, so the version before this one may be running in another. */
-  #awaitsEarlierVersion(task: Task): boolean {
+  /**
+   * The consumers of a queue share a row's versions, so the versions before this one may be with another. Schedules
+   * the task's next pass at no charge while the row advances, or says false.
+   */
+  #waitForEarlierVersion(task: Task, rowVersion: unknown): boolean {
     const { version } = task;
-    if (version === undefined || task.attempt > 1) return false;
+    if (version === undefined) return false;
     const line = this.#dispatcher.lineOf(task);
-    if (line.some((other) => other.version !== undefined && other.version < version)) return false;
-    task.earlySince ??= performance.now();
-    if (performance.now() - task.earlySince < EARLY_WAIT_MS) return true;
-    // The later versions have waited for the same gap.
-    for (const other of line) other.earlySince = task.earlySince;
-    return false;
+    if (line.some((other) => other.version !== undefined && other.version < version)) {
+      // The retries of several consumers come back mixed, and each further retry would mix them again.
+      if (task.attempt > 1) this.#dispatcher.giveWay(task);
+      return task.attempt > 1;
+    }
+    if (!task.gap || task.gap.rowVersion !== rowVersion) {
+      task.gap = { rowVersion, since: performance.now() };
+      task.holds = 0;
+    }
+    if (performance.now() - task.gap.since >= EARLY_WAIT_MS) {
+      // The later versions have waited for the same gap.
+      for (const other of line) other.gap = task.gap;
+      return false;
+    }
+    this.#dispatcher.delay(task, backoffMs(task.holds++, 5, 200));
+    return true;
   }
-
-  readonly #leaseLost = ({ key }: Task, layer: string): void => {
-    this.#parts.reporter.emit("leaseLost", { queue: this.#parts.plan.queue, key: key || undefined, layer });
-  };
 
   readonly #checkIdle = (): void => {
     if (this.#onIdle && !this.#dispatcher.busy && this.settlement.copying === 0) this.#onIdle();

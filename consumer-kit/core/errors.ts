@@ -61,6 +61,12 @@ export class LeaseLostError extends Error {
   override readonly name = "LeaseLostError";
 }
 
+/** Ends a pass through the guards whose handler must not start. It is no failure. */
+export class RecalledError extends Error {
+  override readonly name = "RecalledError";
+  override readonly message = "The message goes back to its queue";
+}
+
 export function toError(thrown: unknown): Error {
   return thrown instanceof Error ? thrown : new Error(describe(thrown), { cause: thrown });
 }

@@ -18,7 +18,13 @@ export type Verdict =
   /** Someone else is at work on it. It is held and offered again, at no cost in attempts. */
   | { status: "busy"; layer: string }
   /** It is retried like a failure (`too-early`), or parked (`conflict`). */
-  | { status: "too-early" | "conflict"; layer: string; detail: string };
+  | {
+      status: "too-early" | "conflict";
+      layer: string;
+      detail: string;
+      /** @internal The version that the row has now. */
+      rowVersion?: string | null;
+    };
 
 /** One message on its way through the guards. */
 export interface Job<Body = Unchecked> {
@@ -30,6 +36,8 @@ export interface Job<Body = Unchecked> {
   verdict: Verdict | undefined;
   /** True when the handler timed out and may still be running, so a claim is best left to expire. */
   readonly abandoned: boolean;
+  /** @internal Its handler must not start, because the consumer is closing or the broker has taken the message back. */
+  readonly recalled?: boolean;
   /** Tells the handler, through its signal, that a claim has passed to someone else. */
   loseLease(layer: string): void;
 }
@@ -84,6 +92,8 @@ export interface GuardOutbox {
 export interface GuardHost {
   /** The name that scopes keys. */
   readonly consumer: string;
+  /** @internal How many handlers the consumer runs at once. */
+  readonly concurrency?: number;
   /** An inner guard stops every repeat, so this one may step aside when its store is down. */
   readonly backed: boolean;
   /** Aborts when the consumer has stopped. */

@@ -1,5 +1,5 @@
 import type { Database, KitTransaction } from "../core/database.ts";
-import { describe, StoreError } from "../core/errors.ts";
+import { describe, RecalledError, StoreError } from "../core/errors.ts";
 import type { GuardHost, GuardRun, Job } from "../core/guard.ts";
 import { requireInteger } from "../core/limits.ts";
 import type { Pool } from "../core/peers.ts";
@@ -101,9 +101,11 @@ export async function openSql(
             onLate: (error) => host.problem?.(LATE_PUBLISH, error, fresh),
           });
         };
-        const ended = transactions.run(jobs, (session, lend) =>
-          body(session, jobs, (fresh, record, extras) => lend(record, (tx) => handle(fresh, tx, extras))),
-        );
+        const ended = transactions.run(jobs, (session, lend) => {
+          // The jobs may have waited long for a connection, and a guard's body may commit a row before the handler.
+          if (jobs.some((job) => job.recalled)) throw new RecalledError();
+          return body(session, jobs, (fresh, record, extras) => lend(record, (tx) => handle(fresh, tx, extras)));
+        });
         return outbox ? ended.finally(() => added && outbox.wake(source)) : ended;
       };
       return Object.assign(run, { starts });

@@ -54,10 +54,12 @@ export function versioned<Body>(options: VersionedOptions<Body>): Guard<SqlConte
     const text = readKey(message, options.version, "version");
     if (!/^\d+$/.test(text)) throw new UnusableError("bad-key", `The version must be a whole number, but is "${text}"`);
     const version = BigInt(text);
-    const early = (detail: string): Verdict => ({
+    const early = async (detail: string): Promise<Verdict> => ({
       status: "too-early",
       layer: LAYER,
       detail: `Version ${version} of ${id} ${detail}`,
+      // A locking read waits for another consumer that is applying an earlier version, however long its handler takes.
+      rowVersion: (await rows.find(sql, id, true))?.state,
     });
 
     const row = await rows.find(sql, id);

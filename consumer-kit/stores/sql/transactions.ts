@@ -54,7 +54,8 @@ export class Transactions {
     this.#host = host;
     this.#settings = settings;
     const { size } = store.driver;
-    this.#patientPlaces = size === Infinity ? 2 : Math.ceil(size / 4);
+    const halfOfHandlers = Math.ceil((host.concurrency ?? Infinity) / 2);
+    this.#patientPlaces = Math.min(size === Infinity ? 2 : Math.ceil(size / 4), halfOfHandlers);
     // A silent server would keep these sockets, and with them the process, alive.
     const discardAll = (): void => this.#sessions.forEach((session) => session.discard());
     host.closed.addEventListener("abort", () => setTimeout(discardAll, CLOSE_GRACE_MS).unref(), { once: true });
@@ -80,8 +81,9 @@ export class Transactions {
       if (!setback) return;
       if (setback.kind === "lock-timeout") {
         this.#store.slots.noteLockTimeout();
-        for (const job of jobs) this.#patient.add(job);
-        if (patient) break;
+        // Each job of a batch runs alone next, which shows whether it was the one that waited.
+        if (jobs.length === 1) for (const job of jobs) this.#patient.add(job);
+        break; // The consumer's other messages go first.
       } else if (setback.kind === "needs-plain") {
         if (this.#settings.xa) this.#host.problem?.("A handler cannot run under XA, so XA is now off", setback.error);
         this.#settings.xa = false;

@@ -1,12 +1,12 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { expect, test } from "vitest";
 import { z } from "zod";
-import { inbox, unguarded, versioned } from "../../../../consumer-kit/index.ts";
+import { inbox, type Message, unguarded, versioned } from "../../../../consumer-kit/index.ts";
 import { uniqueName } from "../../../support/servers.ts";
 import { relay } from "../support/proxy.ts";
 import { gate, ids, openStack, tally, withIds } from "../support/stack.ts";
 
-const { line, depth, take, rows } = await openStack();
+const { line, depth, take, rows, withChannel } = await openStack();
 const guard = unguarded();
 /** The message "a2" has the order key "a". */
 const orderBy = (m: { messageId: string | undefined }) => m.messageId![0];
@@ -120,19 +120,58 @@ test("order is refused with retries that could outlast the consumer timeout, and
   expect((await take(patient.parked))[0]!.properties.headers!["x-oncemq-error"]).toBe("The order key is missing");
 });
 
+test("order is refused on a quorum queue that puts returned messages last", async () => {
+  const q = await line({ type: "quorum", arguments: { "x-delivery-limit": -1 } });
+  await expect((await q.kit()).consume(q.name, { guard, orderBy }, () => {})).rejects.toThrow("no delivery limit");
+});
+
+/** Gives `consumers` consumers the messages of one row, whose bodies are their versions. */
+async function applyVersions(
+  q: Awaited<ReturnType<typeof line>>,
+  consumers: number,
+  handler: (m: Message<number>) => unknown = () => {},
+) {
+  const table = uniqueName("rows").replace("-", "_");
+  await rows(`CREATE TABLE ${table} (id VARCHAR(9) PRIMARY KEY, version INT)`);
+  const kit = await q.kit();
+  const guard = versioned({ table, id: () => "row", version: (m) => m.body, create: () => ({}) });
+  const applied: number[] = [];
+  for (let i = 0; i < consumers; i++) {
+    await kit.consume(q.name, { guard }, async (m) => (await handler(m), applied.push(m.body)));
+  }
+  return { kit, applied };
+}
+const upTo = (count: number) => Array.from({ length: count }, (_, i) => i + 1);
+const withVersions = (versions: number[]) => versions.map((body) => ({ body }));
+
 test.each([1, 2])(
   "versioned() applies 50 versions that were published in order, with %i consumer(s)",
-  async (count) => {
+  async (consumers) => {
     const q = await line();
-    const table = uniqueName("rows").replace("-", "_");
-    await rows(`CREATE TABLE ${table} (id VARCHAR(9) PRIMARY KEY, version INT)`);
-    const kit = await q.kit();
-    const rowGuard = versioned({ table, id: () => "row", version: (m) => m.body, create: () => ({}) });
-    const applied: number[] = [];
-    for (let i = 0; i < count; i++) await kit.consume(q.name, { guard: rowGuard }, (m) => applied.push(m.body));
-    const versions = Array.from({ length: 50 }, (_, i) => i + 1);
-    await q.send(...versions.map((body) => ({ body })));
+    const { kit, applied } = await applyVersions(q, consumers);
+    await q.send(...withVersions(upTo(50)));
     expect(tally(await kit.settled(50))).toEqual({ processed: 50 });
-    expect(applied).toEqual(versions);
+    expect(applied).toEqual(upTo(50));
   },
 );
+
+test("a version waits for as long as other consumers are applying the earlier ones", async () => {
+  const q = await line();
+  const { kit, applied } = await applyVersions(q, 3, ({ body }) => sleep([3400, 200][body - 1] ?? 0));
+  await q.send(...withVersions(upTo(6)));
+  expect(tally(await kit.settled(6))).toEqual({ processed: 6 });
+  expect(applied).toEqual(upTo(6));
+});
+
+test("versions that come back mixed from their last retry are applied in order", async () => {
+  const q = await line({ retry: ["20ms"] });
+  const { kit, applied } = await applyVersions(q, 2);
+  await withChannel(async (channel) => {
+    for (const version of [6, 3, 8, 5, 2, 7, 4, 1]) {
+      channel.sendToQueue(q.name, Buffer.from(String(version)), { headers: { "x-oncemq-attempts": 1 } });
+    }
+    await channel.waitForConfirms();
+  });
+  expect(tally(await kit.settled(8))).toEqual({ processed: 8 });
+  expect(applied).toEqual(upTo(8));
+});

@@ -1,5 +1,6 @@
-import { expect, test } from "vitest";
-import { inbox, unguarded } from "../../../../consumer-kit/index.ts";
+import { createPool } from "mysql2/promise";
+import { expect, onTestFinished, test } from "vitest";
+import { type Guard, inbox, lock, unguarded, uniqueColumn } from "../../../../consumer-kit/index.ts";
 import { gate, ids, openStack, withIds } from "../support/stack.ts";
 
 const { line, depth, rows } = await openStack();
@@ -46,4 +47,35 @@ test("a handler that close() keeps cutting short is not taken for one that kills
     await kit.close({ timeoutMs: 0 });
     expect(kit.labels()).toEqual([]);
   }
+});
+
+test.each(["a connection", "a lock"])("close() gives back the messages that wait for %s", async (what) => {
+  const q = await line();
+  const table = q.name.replace("-", "_");
+  await rows(`CREATE TABLE ${table} (id VARCHAR(9) PRIMARY KEY, finished DATETIME)`);
+  const pool = createPool({ uri: q.env.MYSQL_URL, connectionLimit: 1 });
+  onTestFinished(() => pool.end());
+  const waiting: Guard<any> =
+    what === "a lock"
+      ? lock({ entity: () => 1 })
+      : uniqueColumn({ pool, table, column: "id", finishedColumn: "finished" });
+  let entered = 0;
+  const guard: Guard = {
+    ...waiting,
+    async open(host) {
+      const run = await waiting.open(host);
+      return (jobs, next) => (entered++, run(jobs, next));
+    },
+  };
+  await q.send(...withIds(...ids(10)));
+  const kit = await q.kit();
+  const [started, release] = [gate(), gate()];
+  await kit.consume(q.name, { guard }, () => (started.open(), release.opened));
+  await Promise.all([started.opened, expect.poll(() => entered).toBe(10)]);
+  const closed = kit.close();
+  release.open();
+  await closed;
+  expect(kit.labels()).toEqual(["processed"]);
+  expect(await depth(q.name)).toBe(9);
+  expect(await rows(`SELECT id FROM ${table} WHERE finished IS NULL`)).toEqual([]);
 });

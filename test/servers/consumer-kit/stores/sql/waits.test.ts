@@ -42,6 +42,27 @@ describe.each(await bothDatabases(stack))("on $name", (db) => {
     },
   );
 
+  test("a batch that waits for a row is taken apart, so that its other messages go on", async () => {
+    const q = await stack.line();
+    await db.rows("CREATE TABLE held (id VARCHAR(9) PRIMARY KEY, n INT)");
+    await db.rows("INSERT INTO held VALUES ('m', 0)");
+    const holder = await db.open(1).borrow();
+    await holder.query("BEGIN");
+    await holder.query("UPDATE held SET n = n + 1 WHERE id = 'm'");
+    const kit = await q.kit(db.open().options);
+    await q.send(...withIds("m1", "m2", "free"));
+    const runs: unknown[][] = [];
+    await kit.consumeBatch(q.name, { guard: inbox(), concurrency: 1 }, async (messages, { tx }) => {
+      runs.push(messages.map((m) => m.messageId));
+      for (const m of messages) if (m.messageId !== "free") await tx.query("UPDATE held SET n = n + 1 WHERE id = 'm'");
+    });
+    await kit.settled(1).finally(() => holder.query("ROLLBACK").finally(() => holder.release()));
+    expect(tally(await kit.settled(3))).toEqual({ processed: 3 });
+    // The first batch is whatever had arrived. None of its messages is in a batch again.
+    expect(runs.filter((run) => run.length > 1).length).toBeLessThanOrEqual(1);
+    expect(await db.rows("SELECT n FROM held")).toEqual([{ n: 2 }]);
+  });
+
   test("a handler that times out while the server is silent is not charged", async () => {
     const q = await stack.line();
     const wire = await relay(db.url);
