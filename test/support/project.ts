@@ -49,14 +49,13 @@ export function project({ topology, settings = ONE_OF_EACH }: { topology?: objec
 
     /** The stock CLI, on the state that the embedded engine keeps for the local stack. */
     stock: (args: string[], env: Record<string, string> = {}) =>
-      execa(join(stockPulumi!, "pulumi"), [...args, "--non-interactive"], {
+      execa(join(stockPulumi!, "pulumi"), [...args, "--stack", "local", "--non-interactive"], {
         ...options,
         env: {
           PATH: [stockPulumi, process.env.PATH].join(delimiter),
           PULUMI_HOME: join(dir, ".stock-home"),
           PULUMI_BACKEND_URL: "file://./.oncemq/state",
           PULUMI_CONFIG_PASSPHRASE_FILE: join(dir, ".oncemq/passphrase"),
-          PULUMI_STACK: "local",
           PULUMI_SKIP_UPDATE_CHECK: "true",
           PULUMI_DISABLE_AUTOMATIC_PLUGIN_ACQUISITION: "true",
           ...env,
