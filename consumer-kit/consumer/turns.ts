@@ -6,8 +6,8 @@ import { AsyncResource } from "node:async_hooks";
 const MAX_TURN_MS = 50;
 const MAX_STARTS = 1024;
 
-/** The least time between two increases of `allowed`. */
-const RAMP_MS = 4;
+/** The least time between two increases of `allowed`. A handler that awaits a query blocks within a few of these. */
+const RAMP_MS = 20;
 
 /**
  * How many handlers may start in one turn. It begins at one and doubles while turns are short, because a handler that

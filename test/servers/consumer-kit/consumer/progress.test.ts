@@ -8,7 +8,7 @@ import { service } from "./support/supervisor.ts";
 const { line, depth } = await openStack();
 const guard = unguarded();
 
-test.each([0, 2])(
+test.each([0, 40])(
   "handlers that await %i ms and then block still take effect once, with two workers",
   async (delayMs) => {
     const q = await line();
