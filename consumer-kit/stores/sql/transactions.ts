@@ -1,4 +1,5 @@
 import { setTimeout as sleep } from "node:timers/promises";
+import { LRUCache } from "lru-cache";
 import { HandlerTimeoutError, PermanentError, StoreError } from "../../core/errors.ts";
 import type { GuardHost, Job } from "../../core/guard.ts";
 import { backoffMs, endsWithin } from "../../core/timing.ts";
@@ -45,8 +46,8 @@ export class Transactions {
   readonly #settings: TransactionSettings;
   readonly #sessions = new Set<Session>();
   readonly #interruptions = new WeakMap<Job, number>();
-  /** Jobs whose last try timed out on a lock. */
-  readonly #patient = new WeakSet<Job>();
+  /** Messages whose last try timed out on a lock. They go by key, because one may come back as a new delivery. */
+  readonly #patient = new LRUCache<string | Job, true>({ max: 10_000, ttl: 60_000, ttlAutopurge: true });
   #patientPlaces: number;
 
   constructor(store: SqlStore, host: GuardHost, settings: TransactionSettings) {
@@ -67,12 +68,12 @@ export class Transactions {
    */
   async run(jobs: Job[], body: TransactionBody): Promise<void> {
     for (let tries = 1; ; tries++) {
-      const patient = jobs.some((job) => this.#patient.has(job));
+      const patient = jobs.some((job) => this.#patient.has(job.key || job));
       if (patient && this.#patientPlaces === 0) break;
       if (patient) this.#patientPlaces--;
       let setback;
       try {
-        for (const job of jobs) this.#patient.delete(job);
+        for (const job of jobs) this.#patient.delete(job.key || job);
         const attempt = (session: Session): Promise<Setback | undefined> => this.#try(session, jobs, body, patient);
         setback = await this.#store.session(this, this.#settings.timeoutMs, attempt);
       } finally {
@@ -82,7 +83,7 @@ export class Transactions {
       if (setback.kind === "lock-timeout") {
         this.#store.slots.noteLockTimeout();
         // Each job of a batch runs alone next, which shows whether it was the one that waited.
-        if (jobs.length === 1) for (const job of jobs) this.#patient.add(job);
+        if (jobs.length === 1) for (const job of jobs) this.#patient.set(job.key || job, true);
         break; // The consumer's other messages go first.
       } else if (setback.kind === "needs-plain") {
         if (this.#settings.xa) this.#host.problem?.("A handler cannot run under XA, so XA is now off", setback.error);

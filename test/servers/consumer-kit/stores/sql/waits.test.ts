@@ -35,7 +35,7 @@ describe.each(await bothDatabases(stack))("on $name", (db) => {
       await expect.poll(() => calls).toBeGreaterThanOrEqual(16);
       await Promise.all([q.send({ messageId: "near" }), other.send({ messageId: "far" })]);
       await expect.poll(() => db.effects(other.name), { timeout: 15_000 }).toEqual(["far"]);
-      await expect.poll(kit.labels, { timeout: prefetch > 120 ? 15_000 : 60_000 }).toContain("processed");
+      await expect.poll(kit.labels, { timeout: prefetch > 120 ? 15_000 : 30_000 }).toContain("processed");
       await holder.query("COMMIT").finally(() => holder.release());
       expect(tally(await kit.settled(121))).toEqual({ processed: 121 });
       expect(await db.rows("SELECT n FROM hot")).toEqual([{ n: 120 }]);
