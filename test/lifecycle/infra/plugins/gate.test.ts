@@ -341,22 +341,12 @@ onEachSeries("a gate on three nodes", (series) => {
     expect(await sendAll(client, gate, ["k", "j"])).toEqual({ ack: 2 });
     expect(await client.drain(target)).toEqual(["k", "j"]);
   });
-});
 
-test("a gate on Mnesia routes after a restart, and the plugin can be disabled once the gate is deleted", async () => {
-  const broker = await privateBroker({ store: "mnesia" });
-  onTestFinished(broker.remove);
-  const server = broker.servers[0]!;
-  const before = await connect(broker.amqpUrls()[0]!);
-  const { gate, target } = await gated(before);
-  await before.channel.bindQueue(gate, "amq.fanout", "");
-  await before.emit("amq.fanout", "before");
-  await stop(server);
-  await start(server);
-
-  const { emit, drain, channel } = await connect(broker.amqpUrls()[0]!);
-  for (let round = 0; round < 2; round++) await expect.poll(() => emit("amq.fanout", "after")).toBe("ack");
-  expect(await drain(target)).toEqual(["before", "after"]);
-  await channel.deleteQueue(gate);
-  expect(await tool("rabbitmq-plugins", server, "disable", "oncemq_dedup")).toContain("stopped 1 plugins");
+  test("lets the plugin be disabled once every gate is deleted", async () => {
+    const { channel } = await through(0);
+    for (const { name, type } of await broker.management.get<any[]>("queues"))
+      if (type === "oncemq-gate") await channel.deleteQueue(name);
+    expect(await tool("rabbitmq-plugins", node(0), "disable", "oncemq_dedup")).toContain("stopped 1 plugins");
+    await expect(gated(await through(1))).rejects.toThrow("the oncemq_dedup plugin is missing");
+  });
 });

@@ -3,12 +3,14 @@ import { afterAll, beforeAll, describe, expect, test } from "vitest";
 import { privateBroker, runningPid, signal, start, startAll, stop, uniqueName } from "../../../support/servers.ts";
 import { type Client, connect, DEDUP } from "./client.ts";
 import { hasCommunity, onEachSeries, range, type Series, SKIPPED, tally } from "./conformance.ts";
+import { consumeAll, gateArguments, QUORUM } from "./gate.ts";
 import { cached, CUT_OFF, HEAL, IMPATIENT_KHEPRI, rabbitmqctl } from "./node.ts";
 
 /** One node owns the keys of an exchange. With this many, each node owns some. */
 const EXCHANGES = range(20).map((index) => `filter-${index}`);
 const QUEUES = range(3).map((node) => `queue-on-${node}`);
 const ALL = EXCHANGES.length;
+const [TARGET, GATE] = ["gated", "gated.gate"];
 
 function cluster(options: Parameters<typeof privateBroker>[0]) {
   let broker: Awaited<ReturnType<typeof privateBroker>>;
@@ -62,6 +64,13 @@ async function expectFiltering(clients: Client[]) {
     expect(await tally(clients.map(({ send }) => send(name, key)))).toEqual({ ack: 1, nack: 2 });
 }
 
+/** Sends each key to the gate through all these nodes at once, and gives what was stored. */
+async function passGate(clients: Client[], ...keys: string[]) {
+  for (const key of keys)
+    await Promise.all(clients.map(({ emit }) => expect.poll(() => emit("amq.fanout", key)).toBe("ack")));
+  return consumeAll(clients[0]!, TARGET);
+}
+
 /** Copies may pass while the nodes find out who is there, but no round may lose its key. */
 async function expectFilteringSoon(clients: Client[]) {
   const routed: number[] = [];
@@ -86,6 +95,11 @@ function bundledCluster(store: "khepri" | "mnesia", series: Series) {
     for (let round = 0; round < 10; round++) await expectFiltering(clients);
     expect(await clients[0]!.count("sink")).toBeGreaterThanOrEqual(13 * ALL);
     expect(await tally(QUEUES.map((name) => clients[0]!.send(name, "queued")))).toEqual({ ack: 3 });
+    // Through the node that the later tests kill and cut off.
+    await clients[2]!.queue(QUORUM, TARGET);
+    await clients[2]!.queue(gateArguments(TARGET), GATE);
+    await clients[2]!.channel.bindQueue(GATE, "amq.fanout", "");
+    expect(await passGate(clients, "first")).toEqual(["first"]);
   });
 
   test("keep the newest x-cache-size keys of the whole cluster", async () => {
@@ -105,6 +119,7 @@ function bundledCluster(store: "khepri" | "mnesia", series: Series) {
     expect(await emitAll(first, "in doubt")).toEqual({ ack: ALL });
     await expectFilteringSoon([first, second]);
     expect(await emitAll(second, "meanwhile")).toEqual({ ack: ALL });
+    expect(await passGate([first, second], "first", "meanwhile")).toEqual(["meanwhile"]);
 
     await start(node(2));
     await whole();
@@ -122,6 +137,7 @@ function bundledCluster(store: "khepri" | "mnesia", series: Series) {
       await expectFiltering(await throughAll());
     }
     await expectQueuedKeysHeld(await through(0));
+    expect(await passGate(await throughAll(), "first", "meanwhile", "restarted")).toEqual(["restarted"]);
   });
 
   test.for([
@@ -136,6 +152,7 @@ function bundledCluster(store: "khepri" | "mnesia", series: Series) {
     const clients = await throughAll();
     await expectFiltering(clients);
     await expectQueuedKeysHeld(clients[1]!);
+    expect(await passGate(clients, how)).toEqual([how]);
   });
 
   test("go on while a node is frozen, and route every first copy", async ({ onTestFinished }) => {
@@ -188,6 +205,7 @@ function bundledCluster(store: "khepri" | "mnesia", series: Series) {
     await whole();
     await expectFilteringSoon(await throughAll());
     await expectQueuedKeysHeld(first);
+    expect(await passGate(await throughAll(), "SIGKILL", "healed")).toEqual(["healed"]);
   });
 }
 
