@@ -36,11 +36,15 @@ interface Transaction {
 
 const DIALECTS: Partial<Record<string, DialectName>> = { MySql2Session: "mysql", NodePgSession: "postgres" };
 
-function execute(tx: Transaction, sql: string): Promise<DriverResult> {
+function checked(tx: Transaction): Transaction {
   // The database itself would run the statement outside any transaction.
   if (!tx?.rollback) throw new TypeError("tx must be a Drizzle transaction");
-  return tx.execute(sql);
+  return tx;
 }
+
+/** Drizzle's `execute` gives rows in the shape that a `mysql2` pool is set to, which may be arrays. */
+const readMysql = (tx: Transaction, sql: string): Promise<DriverResult> =>
+  tx.session.client.query({ sql, rowsAsArray: false, nestTables: false, typeCast: true }) as Promise<DriverResult>;
 
 /** Drizzle on a `mysql2` or `pg` pool. The handler's `tx` is what `db.transaction()` gives. */
 export function fromDrizzle<Tx>(db: Drizzle<Tx>): Database<Tx> {
@@ -75,8 +79,9 @@ export function fromDrizzle<Tx>(db: Drizzle<Tx>): Database<Tx> {
         client.release();
       }
     },
-    write: async (tx, sql) => countOf(await execute(tx, sql)),
-    read: async (tx, sql) => rowsOf(await execute(tx, sql)),
+    write: async (tx, sql) => countOf(await checked(tx).execute(sql)),
+    read: async (tx, sql) =>
+      rowsOf(await (dialect === "mysql" ? readMysql(checked(tx), sql) : checked(tx).execute(sql))),
     intercept(tx, send) {
       const real = tx.session.client;
       const client = derive(real, {

@@ -50,7 +50,7 @@ export type OutboxPublish = (
 export function noOutbox(): never {
   throw new Error(
     "This service has no outbox, so nothing would publish the message. " +
-      "Set `outbox: true` for its app in the topology, or pass `relay: true` to connect()",
+      "Set `outbox: true` for its app in the topology, or pass `relay: true` to connect() or testKit()",
   );
 }
 

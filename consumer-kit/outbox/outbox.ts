@@ -1,10 +1,11 @@
+import { randomInt } from "node:crypto";
 import type { Database } from "../core/database.ts";
 import type { GuardOutbox } from "../core/guard.ts";
 import { requireInteger } from "../core/limits.ts";
 import type { Pool } from "../core/peers.ts";
 import type { OutboxAdd, OutboxOptions, OutboxPublish } from "../core/publish-options.ts";
 import { openStore } from "../stores/open-store.ts";
-import { insertRow, lockOrderKey, OutboxTable } from "../stores/outbox-table.ts";
+import { insertRow, OutboxTable } from "../stores/outbox-table.ts";
 import type { SqlStore } from "../stores/sql/store.ts";
 import { HandlerAdds } from "./handler-adds.ts";
 import { toRow } from "./message.ts";
@@ -37,8 +38,8 @@ export class Outbox implements GuardOutbox {
   readonly #broker: BrokerParts;
   readonly #relayOptions: Required<RelayOptions> | undefined;
   readonly #databases = new Map<object, { store: SqlStore; relay: Relay | undefined }>();
-  /** The latest add in each transaction. The next waits for it, so that rows get their ids in the order of the calls. */
-  readonly #lastAdd = new WeakMap<object, Promise<unknown>>();
+  /** The latest add that is under way in each transaction. */
+  readonly #lastAdd = new WeakMap<object, { groupId: number; written: Promise<void> }>();
   #kitSource: Source | undefined;
   closed = false;
 
@@ -100,20 +101,19 @@ export class Outbox implements GuardOutbox {
     const { manifest, limits } = this.#broker;
     const row = toRow(exchange, routingKey, body, options, { manifest, maxMessageBytes: limits.maxMessageBytes });
 
-    const sql = opened.store.within(tx);
-    const assertOpen = (): void => {
-      if (handler?.ended) throw new Error("This message's transaction has ended");
-    };
-    const write = async (): Promise<void> => {
-      assertOpen();
-      if (row.orderKey !== undefined) await lockOrderKey(sql, row.orderKey);
-      assertOpen();
-      if (await insertRow(sql, row, handler ? undefined : this.#relayedNames())) return;
+    if (handler?.ended) throw new Error("This message's transaction has ended");
+
+    const earlier = this.#lastAdd.get(tx);
+    const group = { id: earlier?.groupId ?? randomInt(2 ** 48 - 1), isFirst: !earlier };
+    const databases = handler ? undefined : this.#relayedNames();
+    const written = insertRow(opened.store.within(tx), row, group, databases).then(async (added) => {
+      if (added) return;
+      // Its error, such as a deadlock, is the reason for this add too.
+      await earlier?.written;
       throw new Error("No relay reads this transaction's database. Give that database to connect()");
-    };
-    const written = this.#lastAdd.get(tx)?.then(write, write) ?? write();
-    this.#lastAdd.set(tx, written);
-    await written;
+    });
+    this.#lastAdd.set(tx, { groupId: group.id, written });
+    await written.finally(() => this.#lastAdd.get(tx)?.written === written && this.#lastAdd.delete(tx));
     if (!handler) opened.relay?.expect(row.messageId);
     return { messageId: row.messageId };
   }

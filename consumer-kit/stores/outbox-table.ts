@@ -2,7 +2,7 @@ import { createHash } from "node:crypto";
 import { mysqlOutbox } from "./mysql/outbox.ts";
 import { postgresOutbox } from "./postgres/outbox.ts";
 import type { Sql } from "./sql/dialect.ts";
-import type { OutboxDialect } from "./sql/outbox-dialect.ts";
+import type { AddGroup, OutboxDialect } from "./sql/outbox-dialect.ts";
 import type { SqlStore } from "./sql/store.ts";
 
 /** A message as the outbox stores it. */
@@ -48,29 +48,34 @@ export async function readFields(sql: Pick<Sql, "read">, query: string): Promise
 }
 
 /**
- * Makes other transactions with this order key wait until this one ends. The rows of a key therefore get their ids
- * in the order of their commits.
+ * Adds a row, and says whether it did. With `databases`, it adds the row only if the connection uses one of them.
+ *
+ * An order key's lock makes other transactions with that key wait until this one ends. The rows of a key therefore get
+ * their ids in the order of their commits.
+ *
+ * Every statement goes to the client at once. One that waited for an answer could follow the caller's ROLLBACK, and
+ * would then commit by itself.
  */
-export async function lockOrderKey(sql: Sql, orderKey: string): Promise<void> {
-  await sql.write(outboxDialect(sql).lock(createHash("sha256").update(orderKey).digest().readUInt32BE() % LOCK_SLOTS));
-}
-
-/** With `databases`, it adds the row only if the connection uses one of them. Says whether it added the row. */
 export async function insertRow(
   sql: Sql,
   message: OutboxMessage & { orderKey: string | undefined; delayMs: number },
+  group: AddGroup,
   databases?: string[],
 ): Promise<boolean> {
-  const { time, textAsHex, database } = outboxDialect(sql);
+  const { time, textAsHex, database, add } = outboxDialect(sql);
   const { messageId, exchange, routingKey, orderKey, options, body, delayMs } = message;
   const key = orderKey === undefined ? null : Buffer.from(orderKey);
+  const slot = key ? createHash("sha256").update(key).digest().readUInt32BE() % LOCK_SLOTS : undefined;
   const values = [messageId, exchange, routingKey, key, options, body].map((value) => sql.literal(value));
   const row = [...values, time(delayMs), time(delayMs)].join(", ");
-  const source = databases
-    ? `SELECT ${row} WHERE ${textAsHex(database)} IN ('${databases.join("', '")}')`
-    : `VALUES (${row})`;
   const columns = "message_id, exchange, routing_key, order_key, options, body, due_at, next_try_at";
-  return (await sql.write(`INSERT INTO oncemq_outbox (${columns}) ${source}`)) > 0;
+  const insert = (...conditions: string[]): string => {
+    if (databases) conditions.push(`${textAsHex(database)} IN ('${databases.join("', '")}')`);
+    const source = conditions.length > 0 ? `SELECT ${row} WHERE ${conditions.join(" AND ")}` : `VALUES (${row})`;
+    return `INSERT INTO oncemq_outbox (${columns}) ${source}`;
+  };
+  const counts = await Promise.all(add(insert, slot, group).map((statement) => sql.write(statement)));
+  return counts.at(-1) === 1;
 }
 
 /** The outbox table of one database, on the kit's own connections. Any failure is a `StoreError`. */

@@ -390,8 +390,18 @@ export async function conformance(dialect: Dialect) {
         throw new Error("declined");
       });
       await expect(abandoned).rejects.toThrow("declined");
+      let adds: Promise<unknown>[] = [];
+      const interrupted = library.transaction((tx) => {
+        adds = [1, 2, undefined].map((body) => kit.outbox.add(tx, next, "", body, { orderKey: "k" }));
+        return Promise.all(adds);
+      });
+      await expect(interrupted).rejects.toThrow("JSON value");
+      await Promise.allSettled(adds);
       await expect(kit.outbox.add(library.root, next, "", { from: "no transaction" })).rejects.toThrow("transaction");
-      await library.transaction((tx) => kit.outbox.add(tx, next, "", { from: "caller", text }, { orderKey: text }));
+      const callers = ["first", "second", "third"];
+      await library.transaction((tx) =>
+        Promise.all(callers.map((from) => kit.outbox.add(tx, next, "", { from, text }, { orderKey: text }))),
+      );
 
       let runs = 0;
       await kit.consume(line.name, { guard: inbox(), concurrency: 1 }, async (_, { publish }) => {
@@ -402,8 +412,8 @@ export async function conformance(dialect: Dialect) {
       expect(tally(await kit.settled(3))).toEqual({ "retried:handler-error": 1, processed: 1, "duplicate:inbox": 1 });
 
       await expect.poll(() => db.rows("SELECT id FROM oncemq_outbox")).toEqual([]);
-      const bodies = (await stack.take(next, 2)).map(({ content }) => JSON.parse(content.toString()));
-      expect(bodies).toEqual(["caller", "run 2"].map((from) => ({ from, text })));
+      const bodies = (await stack.take(next, 4)).map(({ content }) => JSON.parse(content.toString()));
+      expect(bodies).toEqual([...callers, "run 2"].map((from) => ({ from, text })));
       expect(await stack.depth(next)).toBe(0);
     });
   });

@@ -1,7 +1,8 @@
 import { setTimeout as sleep } from "node:timers/promises";
-import { createConnection } from "mysql2/promise";
+import { drizzle } from "drizzle-orm/mysql2";
+import { createConnection, createPool } from "mysql2/promise";
 import { describe, expect, onTestFinished, test } from "vitest";
-import { inbox, layered, schemaSql } from "../../../../consumer-kit/index.ts";
+import { fromDrizzle, inbox, layered, schemaSql } from "../../../../consumer-kit/index.ts";
 import { manifest } from "../../../../infra/base/manifest.ts";
 import { gate, ids, withIds } from "../support/stack.ts";
 import { message, openOutboxStack } from "./support.ts";
@@ -41,6 +42,46 @@ describe.each(databases)("$name", (db) => {
     }
     await db.emptied();
     expect([await depth(q.name), kit.seen.problems]).toEqual([0, []]);
+  });
+
+  test("adds that are still under way at a rollback are rolled back", async () => {
+    const q = await line();
+    const { begin } = await db.service(q);
+    const open = await begin();
+    const adds = [
+      open.add(...message(q.name, "keyed", { orderKey: "k" })),
+      open.add(...message(q.name, "keyless")),
+      open.add(q.name, "go", undefined),
+    ];
+    await Promise.all(adds).catch(open.rollback);
+    await Promise.allSettled(adds);
+    await db.emptied();
+    expect(await drain(q.name)).toEqual([]);
+  });
+
+  test("adds that are sent behind one that deadlocks fail with it", async () => {
+    const q = await line();
+    const { begin } = await db.service(q);
+    const sides = [await begin(), await begin()];
+    for (const [n, { tx, add }] of sides.entries()) {
+      if (db.name === "PostgreSQL") await tx.query("SET LOCAL deadlock_timeout = '20ms'");
+      await add(...message(q.name, `${n}-own`, { orderKey: n }));
+    }
+    const ended = sides.map(async ({ add, commit, rollback }, n) => {
+      const results = await Promise.allSettled([
+        add(...message(q.name, `${n}-crossed`, { orderKey: 1 - n })),
+        add(...message(q.name, `${n}-keyless`)),
+        add(...message(q.name, `${n}-third`, { orderKey: `third-${n}` })),
+      ]);
+      const errors = results.flatMap((result) => (result.status === "rejected" ? [result.reason.message] : []));
+      await (errors.length > 0 ? rollback() : commit());
+      return errors;
+    });
+    const errors = await Promise.all(ended);
+    expect(errors.flat()).toEqual(Array(3).fill(expect.stringMatching(/deadlock|is aborted/i)));
+    const winner = errors.findIndex(({ length }) => length === 0);
+    await db.emptied();
+    expect((await drain(q.name)).sort()).toEqual(["crossed", "keyless", "own", "third"].map((id) => `${winner}-${id}`));
   });
 
   test("what cannot be sent is refused when it is added, and the transaction stays usable", async () => {
@@ -149,6 +190,7 @@ describe.each(databases)("$name", (db) => {
     const commits: string[] = [];
     const second = commit(message(q.name, "second", { orderKey: "k" })).then(() => commits.push("second"));
     await commit(message(q.name, "other", { orderKey: "K" }), message(q.name, "keyless"));
+    await slow.add(...message(q.name, "slow-too", { orderKey: "k" }));
     await kit.flushOutbox();
     expect((await drain(q.name)).sort()).toEqual(["keyless", "other"]);
     commits.push("slow");
@@ -156,7 +198,7 @@ describe.each(databases)("$name", (db) => {
     await db.emptied();
     expect([commits, await drain(q.name)]).toEqual([
       ["slow", "second"],
-      ["slow", "second"],
+      ["slow", "slow-too", "second"],
     ]);
   });
 });
@@ -188,4 +230,14 @@ test("a transaction on a database that no relay reads is refused", async () => {
   onTestFinished(async () => void (await other.end(), await rows(`DROP DATABASE \`${vhost}_2\``)));
   for (const statement of schemaSql("mysql")) await other.query(statement);
   await expect(kit.outbox.add(other, q.name, "go", {})).rejects.toThrow(/No relay reads/);
+});
+
+test.each(["rowsAsArray", "nestTables"])("the relay reads through Drizzle on a pool with %s", async (option) => {
+  const q = await line();
+  const pool = createPool({ uri: mysql.url(vhost), [option]: true });
+  onTestFinished(() => pool.end());
+  const orm = drizzle(pool);
+  const kit = await q.kit({ database: fromDrizzle(orm), relay: true } as object);
+  await orm.transaction((tx) => kit.outbox.add(tx as never, q.name, "go", {}, { messageId: "a" }));
+  expect((await take(q.name))[0]!.properties.messageId).toBe("a");
 });
