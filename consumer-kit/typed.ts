@@ -2,9 +2,9 @@ import type { BatchOptions } from "./consumer/options.ts";
 import type { Transaction } from "./core/database.ts";
 import { entry } from "./core/manifest.ts";
 import type { KeySchemas, Message, Unchecked } from "./core/message.ts";
+import { addTrackers } from "./core/publish-options.ts";
 import type { AppName } from "./core/topology-types.ts";
 import type { Kit } from "./kit.ts";
-import { HandlerAdds } from "./outbox/handler-adds.ts";
 import { type Publishing, type Send, validating } from "./publisher/validated.ts";
 import type { Schemas, TypedKit } from "./typed-kit.ts";
 
@@ -45,11 +45,11 @@ function withSchemas(kit: Kit, schemas: KeySchemas): object {
   // A handler's transaction tracks each check, so it cannot commit before a publish that the handler does not await.
   function add(tx: Transaction, ...message: Publishing): Promise<unknown> {
     const added = validated(kit.outbox.add.bind(kit.outbox, tx), ...message);
-    return HandlerAdds.of(tx)?.track(added) ?? added;
+    return addTrackers.get(tx)?.track(added) ?? added;
   }
 
   function withValidation(context: object & { tx?: unknown; publish?: Send }): object {
-    const [adds, send] = [HandlerAdds.of(context.tx), context.publish];
+    const [adds, send] = [addTrackers.get(context.tx as object), context.publish];
     // Without an outbox, the plain `publish` stays, and throws at once.
     if (adds && send) context.publish = (...message) => adds.track(validated(send, ...message));
     return context;

@@ -55,3 +55,6 @@ export function noOutbox(): never {
 }
 
 export type OutboxAdd<Tx> = (tx: Tx, ...message: Parameters<OutboxPublish>) => ReturnType<OutboxPublish>;
+
+/** By the `tx` of each running handler, what makes its transaction wait for an add. Empty without an outbox. */
+export const addTrackers = new WeakMap<object, { track<Value>(add: Promise<Value>): Promise<Value> }>();

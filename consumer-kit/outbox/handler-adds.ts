@@ -1,4 +1,5 @@
 import { setImmediate } from "node:timers/promises";
+import { addTrackers } from "../core/publish-options.ts";
 
 /** Notes whether anyone has awaited it. */
 class WatchedPromise<Value> extends Promise<Value> {
@@ -10,8 +11,6 @@ class WatchedPromise<Value> extends Promise<Value> {
     return super.then(...handlers);
   }
 }
-
-const byTransaction = new WeakMap<object, HandlerAdds>();
 
 /** The outbox rows that one handler adds. Its transaction waits for those that it does not await, and fails with them. */
 export class HandlerAdds {
@@ -32,11 +31,11 @@ export class HandlerAdds {
 
   /** Nothing, unless `tx` is a running handler's. */
   static of(tx: unknown): HandlerAdds | undefined {
-    return byTransaction.get(tx as object);
+    return addTrackers.get(tx as object) as HandlerAdds | undefined;
   }
 
   async during(handler: () => Promise<void>): Promise<void> {
-    byTransaction.set(this.#tx, this);
+    addTrackers.set(this.#tx, this);
     try {
       await handler();
       this.#returned = true;
@@ -66,6 +65,6 @@ export class HandlerAdds {
 
   /** An adapter may use the same `tx` object for a later transaction. */
   #forgetIfDone(): void {
-    if (this.ended && this.#pending.size === 0 && byTransaction.get(this.#tx) === this) byTransaction.delete(this.#tx);
+    if (this.ended && this.#pending.size === 0 && addTrackers.get(this.#tx) === this) addTrackers.delete(this.#tx);
   }
 }
