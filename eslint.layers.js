@@ -41,7 +41,7 @@ const LAYERS = {
   operations: [
     ["support", "inputs"],
     ["stack"],
-    ["verify", "drill", "migrate", "parked", "outbox", "demo"],
+    ["verify", "drill", "migrate", "parked", "outbox", "rotate", "demo"],
     ["commands"],
   ],
 };

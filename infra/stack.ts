@@ -5,10 +5,11 @@ import { today, topologyInput } from "../policies/input.ts";
 import type { Rule } from "../policies/rule.ts";
 import { settingsSchema } from "../policies/settings.ts";
 import { compileFor } from "../topology/compile.ts";
-import { appUser } from "../topology/names.ts";
 import { parseOrExplain } from "../topology/problems.ts";
 import type { Topology } from "../topology/schema.ts";
 import { enforce, failForUser } from "./pulumi/enforce.ts";
+import { credentialSettings, mysqlUser, rabbitmqUser, redisUser, rotationOf } from "./base/credentials.ts";
+import { redisLogins, redisNames, rotatedUsers } from "./pulumi/logins.ts";
 import { type Environment, environment } from "./base/environment.ts";
 import { manifest as manifestOf } from "./base/manifest.ts";
 import type { StackOutputs } from "./base/outputs.ts";
@@ -25,6 +26,7 @@ const TARGETS: Record<ReturnType<typeof targetOf>, () => Promise<{ target: Targe
 };
 
 const commonSettings = z.object({
+  ...credentialSettings,
   rules: settingsSchema.prefault({}),
   passwords: z
     .record(z.string(), z.string().regex(/^[\w.+=-]{16,128}$/, "Must be 16 to 128 letters, digits or _ . + = -"))
@@ -42,10 +44,21 @@ type Program = (() => Promise<Outputs>) & { topology: Topology };
 type Outputs = { [Name in keyof StackOutputs]: pulumi.Input<StackOutputs[Name]> };
 
 async function deploy(topology: Topology, customRules: Rule[] | undefined): Promise<Outputs> {
-  const { target: targetName, rules, passwords: overrides, ...settings } = ownSettings(pulumi.runtime.allConfig());
-  const common = parseOrExplain(commonSettings, { rules, passwords: overrides }, "stack settings");
+  const {
+    target: targetName,
+    rules,
+    passwords: overrides,
+    redisAccess,
+    rotations,
+    ...settings
+  } = ownSettings(pulumi.runtime.allConfig());
+  const common = parseOrExplain(
+    commonSettings,
+    { rules, passwords: overrides, redisAccess, rotations },
+    "stack settings",
+  );
   const { target } = await TARGETS[targetOf(pulumi.getStack(), targetName)]();
-  const plan = await target(settings, topology);
+  const plan = await target(settings, topology, common.redisAccess);
   const ruleSettings = { ...common.rules, custom: customRules };
   // The component checks the topology too, but by then the servers are already being created.
   enforce({ ...topologyInput(topology, plan.broker, plan.stack), today: today() }, ruleSettings, {
@@ -67,15 +80,21 @@ async function deploy(topology: Topology, customRules: Rule[] | undefined): Prom
         RABBITMQ_MANAGEMENT_URL: rabbitmq.managementUrl,
       }));
     }
-    const own = pulumi.all([servers, appManifest, passwords(`rabbitmq.${app}`), passwords(`mysql.${app}`)]);
-    return own.apply(([{ rabbitmq, redis, mysql }, manifest, rabbitmqPassword, mysqlPassword]) =>
-      environment({
-        rabbitmq: { ...rabbitmq, vhost, login: { user: appUser(vhost, app), password: rabbitmqPassword } },
-        redis,
-        mysql: mysql && { ...mysql, database: app, login: { user: app, password: mysqlPassword } },
-        manifest,
-      }),
-    );
+    const { generation } = rotationOf(common.rotations, app);
+    const logins = pulumi.output({
+      rabbitmq: { user: rabbitmqUser(vhost, app, generation), password: passwords(`rabbitmq.${app}`, generation) },
+      redis: { user: redisUser(app, generation), password: passwords(`redis.${app}`, generation) },
+      mysql: { user: mysqlUser(app, generation), password: passwords(`mysql.${app}`, generation) },
+    });
+    return pulumi.all([servers, appManifest, logins]).apply(([{ rabbitmq, redis, mysql }, manifest, own]) => {
+      const isolated = redis && common.redisAccess !== "shared";
+      return environment({
+        rabbitmq: { ...rabbitmq, vhost, login: own.rabbitmq },
+        redis: isolated ? { ...redis, ...own.redis, sentinelPassword: own.redis.password } : redis,
+        mysql: mysql && { ...mysql, database: app, login: own.mysql },
+        manifest: isolated ? { ...manifest, redis: redisNames(topology, app) } : manifest,
+      });
+    });
   };
 
   const declare: Context["declare"] = (connection, { keepVhost, ...opts } = {}) =>
@@ -88,11 +107,18 @@ async function deploy(topology: Topology, customRules: Rule[] | undefined): Prom
         broker: plan.broker,
         rules: ruleSettings,
         passwords: Object.fromEntries(apps.map((app) => [app, passwords(`rabbitmq.${app}`)])),
+        rotated: rotatedUsers("rabbitmq", topology, common, passwords),
       },
       opts,
     ));
 
-  const { servers } = plan.create({ passwords, declare, environmentOf });
+  const { servers } = plan.create({
+    passwords,
+    redis: redisLogins(topology, common, passwords),
+    rotatedMysql: rotatedUsers("mysql", topology, common, passwords),
+    declare,
+    environmentOf,
+  });
   const outputs = {
     environment: pulumi.secret(environmentOf(servers)),
     apps: pulumi.secret(Object.fromEntries(apps.map((app) => [app, environmentOf(servers, app)]))),

@@ -133,6 +133,8 @@ export const policy = z.strictObject({
   definition: z.record(z.string(), policyValue).refine((keys) => Object.keys(keys).length > 0, "Must set something"),
 });
 
+const redisName = shortString.regex(/^\P{Cc}+$/u, "Must not be empty or contain a control character");
+
 const app = z.strictObject({
   publishes: z.array(z.string()).default([]),
   consumes: z.array(z.string()).default([]),
@@ -143,6 +145,10 @@ const app = z.strictObject({
    * on doing. RabbitMQ has one permission for declaring and deleting, so the app can also delete them. The default is false.
    */
   declares: z.boolean().optional(),
+  /** The `name`s that its consumers take, which its Redis user may then use. Apps that list one name share its keys. */
+  consumerNames: z.array(redisName).optional(),
+  /** The same for the `name` of `lock()`. */
+  lockNames: z.array(redisName).optional(),
   /** On Kubernetes, the namespace that receives this app's Secret. The default is the stack's own. */
   namespace: z
     .string()

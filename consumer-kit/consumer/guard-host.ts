@@ -2,10 +2,11 @@ import { describe, StoreError } from "../core/errors.ts";
 import type { Reporter } from "../core/events.ts";
 import type { GuardHost, GuardOutbox } from "../core/guard.ts";
 import type { Clients } from "../stores/clients.ts";
+import type { Plan } from "./options.ts";
 
 /** What a consumer offers its guard. `background` collects the work that `close()` waits for. */
 export function guardHost(
-  { queue, name, concurrency }: { queue: string; name: string; concurrency?: number },
+  { queue, name, concurrency, redisNames }: Pick<Plan, "queue" | "name" | "concurrency" | "redisNames">,
   { clients, reporter, outbox }: { clients: Clients; reporter: Reporter; outbox?: GuardOutbox },
   closed: AbortSignal,
   background: Set<Promise<unknown>>,
@@ -17,6 +18,7 @@ export function guardHost(
     closed,
     database: clients.database,
     outbox,
+    redisNames,
     redis: () => clients.redis(),
     mysql: () => clients.mysql(),
     storeError: (store, cause) =>

@@ -4,7 +4,7 @@ import { endsWithin } from "../core/timing.ts";
 import type { Assurance, Guard } from "../core/guard.ts";
 import { type KeyOf, keyPart } from "../core/keys.ts";
 import { requireInteger } from "../core/limits.ts";
-import { entry, type Manifest, type RetryRoutes } from "../core/manifest.ts";
+import { entry, type Manifest, type RedisNames, requireDeclared, type RetryRoutes } from "../core/manifest.ts";
 import { type Decoder, type KeySchemas, messageReader, type Unchecked } from "../core/message.ts";
 import { consumerName } from "../core/records.ts";
 import type { Interceptor } from "../core/interceptor.ts";
@@ -57,6 +57,7 @@ export interface BatchOptions<
 export interface Plan {
   queue: string;
   name: string;
+  redisNames: RedisNames | undefined;
   guard: Guard;
   read: ReturnType<typeof messageReader>;
   key: KeyOf | undefined;
@@ -124,6 +125,8 @@ export function plan(
   const name = options.name ?? (vhost === undefined ? undefined : consumerName(vhost, queue));
   if (name === undefined)
     throw new TypeError("With your own AMQP connection, give each consumer a `name` to scope its keys");
+  // Whatever the guard is, crashes are counted in Redis under this name.
+  if (options.name !== undefined) requireDeclared(manifest.redis, "consumer", keyPart(name, "consumer's name"));
 
   const batchSize = batches ? requireInteger("batchSize", options.batchSize ?? 250, 1, 10_000) : 1;
   const chosen = options.concurrency ?? (batches ? 2 : undefined);
@@ -143,6 +146,7 @@ export function plan(
   return {
     queue,
     name: keyPart(name, "consumer's name"),
+    redisNames: manifest.redis,
     guard,
     read: withTimeout(messageReader(options.decode ?? "json", options.schema, options.keySchemas), timeoutMs),
     key: options.key,

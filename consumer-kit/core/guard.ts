@@ -1,4 +1,5 @@
 import type { Database } from "./database.ts";
+import type { RedisNames } from "./manifest.ts";
 import type { Message, Unchecked } from "./message.ts";
 import type { Pool, Redis } from "./peers.ts";
 import type { OutboxPublish } from "./publish-options.ts";
@@ -102,6 +103,8 @@ export interface GuardHost {
   readonly database?: Database;
   /** @internal */
   readonly outbox?: GuardOutbox;
+  /** @internal */
+  readonly redisNames?: RedisNames;
   redis(): Promise<Redis>;
   mysql(): Promise<Pool>;
   /** Reports a store's error that the guard works around. */

@@ -14,6 +14,14 @@ export interface Manifest {
   outbox?: true;
   /** The exchanges that the app may publish to. Present for an app with an outbox, and never for the administrator. */
   publishes?: string[];
+  /** Present when the app has a Redis user of its own. */
+  redis?: RedisNames;
+}
+
+/** The names whose keys an app's Redis user can reach. */
+export interface RedisNames {
+  consumers: string[];
+  locks: string[];
 }
 
 export interface ExchangeInfo {
@@ -58,4 +66,14 @@ export interface RetryRoutes {
 /** An entry of a record from JSON, where a name such as "constructor" must not find the prototype's. */
 export function entry<T>(record: Record<string, T>, name: string): T | undefined {
   return Object.hasOwn(record, name) ? record[name] : undefined;
+}
+
+/** Redis would refuse the keys of an undeclared name at each message, and the consumer would wait as for an outage. */
+export function requireDeclared(names: RedisNames | undefined, kind: "consumer" | "lock", name: string): void {
+  const declared = names?.[`${kind}s`];
+  if (!declared || declared.includes(name)) return;
+  throw new Error(
+    `This app's Redis user may not use the ${kind} name ${JSON.stringify(name)}. Add it to the app's ` +
+      `\`${kind}Names\` in the topology, run "oncemq up", and start with the new variables of "oncemq env"`,
+  );
 }

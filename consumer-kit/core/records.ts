@@ -20,6 +20,9 @@ export const lockKey = (name: string, entity: string): string =>
 
 export const FENCE_KEY = "oncemq-fence";
 
+/** Takes the place of `FENCE_KEY` for an app with a Redis user of its own, so that other apps cannot spoil it. */
+export const fenceKey = (lockName: string): string => `oncemq-lock:${lockName}:fence`;
+
 export type RedisRecord = { state: "processing"; owner: string } | { state: "completed"; payloadHash?: string };
 
 export function parseRedisRecord(value: string): RedisRecord {

@@ -1,7 +1,8 @@
 import { type KeyOf, readKey } from "../core/keys.ts";
 import { requireInteger } from "../core/limits.ts";
+import { requireDeclared } from "../core/manifest.ts";
 import type { Unchecked } from "../core/message.ts";
-import { lockKey } from "../core/records.ts";
+import { fenceKey, lockKey } from "../core/records.ts";
 import { Leases } from "../stores/redis/leases.ts";
 import { RedisScript } from "../stores/redis/script.ts";
 import { redisStartCounter } from "../stores/redis/starts.ts";
@@ -32,12 +33,14 @@ export function lock<Body = Unchecked>(options: LockOptions<Body>): Guard<{ fenc
     keyless: true,
     single: true,
     async open(host) {
+      const name = options.name ?? host.consumer;
+      if (options.name !== undefined) requireDeclared(host.redisNames, "lock", name);
       const client = await checkedClient(options, host, settings);
-      const script = new RedisScript(client, settings);
+      const script = new RedisScript(client, settings, host.redisNames && fenceKey(name));
       const leases = new Leases(script, settings.leaseMs, host, (job) => job.loseLease(LAYER));
       const run: GuardRun<{ fence: number }, Body> = async (jobs, next) => {
         const [job] = jobs as [Job<Body>];
-        const key = lockKey(options.name ?? host.consumer, readKey(job.message, options.entity, "lock's entity"));
+        const key = lockKey(name, readKey(job.message, options.entity, "lock's entity"));
         const deadline = performance.now() + waitMs;
         for (let tries = 0; ; tries++) {
           const lease = leases.create(job, key);

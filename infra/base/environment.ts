@@ -16,7 +16,8 @@ export const SENTINEL_NAME = "oncemq";
 /** The addresses and credentials of one app, or of the administrator. A target may lack Redis and MySQL. */
 export interface Access {
   rabbitmq: { nodes: Address[]; login: Login; vhost: string; tls?: boolean; ca?: string };
-  redis?: { sentinels: Address[]; password: string; sentinelPassword: string };
+  /** Without `user`, the passwords are those of the default user. */
+  redis?: { sentinels: Address[]; user?: string; password: string; sentinelPassword: string };
   mysql?: { address: Address; login: Login; database?: string };
   manifest: Manifest;
 }
@@ -34,6 +35,7 @@ export function environment({ rabbitmq, redis, mysql, manifest }: Access): Envir
       REDIS_SENTINEL_NAME: SENTINEL_NAME,
       REDIS_SENTINEL_PASSWORD: redis.sentinelPassword,
       REDIS_PASSWORD: redis.password,
+      ...(redis.user && { REDIS_SENTINEL_USERNAME: redis.user, REDIS_USERNAME: redis.user }),
     }),
     ...(mysql && { MYSQL_URL: mysqlUrl(mysql) }),
     ONCEMQ_TOPOLOGY: Buffer.from(JSON.stringify(manifest)).toString("base64url"),

@@ -1,6 +1,8 @@
 import { escape, escapeId } from "mysql2";
 import { INBOX_TABLE_SQL, OUTBOX_LOCKS_TABLE_SQL, OUTBOX_TABLE_SQL } from "../../consumer-kit/stores/mysql/tables.ts";
+import { generationsUpTo, livePasswords, mysqlUser } from "../base/credentials.ts";
 import type { Login } from "../base/environment.ts";
+import type { Rotated } from "../base/target.ts";
 
 export interface MysqlConfig {
   bind: string;
@@ -49,6 +51,25 @@ export function appSql(database: string, login: Login, { outbox = false } = {}):
     INBOX_TABLE_SQL,
     ...(outbox ? [OUTBOX_TABLE_SQL, OUTBOX_LOCKS_TABLE_SQL] : []),
   ];
+}
+
+/**
+ * `appSql` for an app that has been rotated. An ended user is locked and not dropped, because the triggers, views and
+ * routines that it made still run as that user.
+ */
+export function rotatedAppSql(app: string, rotated: Rotated, options: { outbox?: boolean } = {}): string[] {
+  const live = livePasswords(rotated);
+  return [
+    ...live.flatMap(([generation, password]) => appSql(app, { user: mysqlUser(app, generation), password }, options)),
+    ...generationsUpTo(rotated.generation - live.length).map(
+      (generation) => `ALTER USER IF EXISTS ${account({ user: mysqlUser(app, generation) })} ACCOUNT LOCK`,
+    ),
+  ];
+}
+
+/** An app's users up to this generation, the ended ones too. */
+export function appUsers(app: string, generation = 1): string[] {
+  return generationsUpTo(generation).map((each) => mysqlUser(app, each));
 }
 
 /** An app that leaves the topology loses its user. Its database is kept. */

@@ -1,9 +1,12 @@
 import { type Address, SENTINEL_NAME } from "../base/environment.ts";
+import type { RedisIsolation } from "../base/target.ts";
+import { appUserRules, defaultUserRules, type RedisRole } from "./redis-users.ts";
 
 interface Listener {
   bind: string;
   /** How the others reach this server: an address, or a host name that outlives the address. */
   self: Address;
+  isolation?: RedisIsolation;
 }
 
 export interface RedisConfig extends Listener {
@@ -23,7 +26,7 @@ export interface SentinelConfig extends Listener {
 /** An evicted record would let a duplicate run, so a full Redis refuses writes instead. */
 export const EVICTION_POLICY = "noeviction";
 
-export function redisConf({ bind, self, password, primary, maxMemoryBytes = 0 }: RedisConfig): string {
+export function redisConf({ bind, self, password, primary, maxMemoryBytes = 0, isolation }: RedisConfig): string {
   return lines([
     `bind ${bind}`,
     `port ${self.port}`,
@@ -37,10 +40,19 @@ export function redisConf({ bind, self, password, primary, maxMemoryBytes = 0 }:
     `maxmemory-policy ${EVICTION_POLICY}`,
     "repl-diskless-sync-delay 0",
     ...(primary ? [`replicaof ${primary.host} ${primary.port}`] : []),
+    ...users("redis", password, isolation),
   ]);
 }
 
-export function sentinelConf({ bind, self, password, sentinelPassword, primary, sentinels }: SentinelConfig): string {
+export function sentinelConf({
+  bind,
+  self,
+  password,
+  sentinelPassword,
+  primary,
+  sentinels,
+  isolation,
+}: SentinelConfig): string {
   return lines([
     `bind ${bind}`,
     `port ${self.port}`,
@@ -52,7 +64,19 @@ export function sentinelConf({ bind, self, password, sentinelPassword, primary, 
     `sentinel auth-pass ${SENTINEL_NAME} ${quote(password)}`,
     `sentinel down-after-milliseconds ${SENTINEL_NAME} 5000`,
     `sentinel failover-timeout ${SENTINEL_NAME} 10000`,
+    ...users("sentinel", sentinelPassword, isolation),
   ]);
+}
+
+function users(role: RedisRole, password: string, isolation: RedisIsolation | undefined): string[] {
+  if (!isolation) return [];
+  const all = [...defaultUserRules(role, password, isolation), ...appUserRules(role, isolation)];
+  return all.map((rules) => `user ${quoted(rules)}`);
+}
+
+/** Arguments as a configuration file and redis-cli read them. */
+export function quoted(words: string[]): string {
+  return words.map(quote).join(" ");
 }
 
 function lines(directives: string[]): string {

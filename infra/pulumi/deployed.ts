@@ -5,7 +5,7 @@ import { hasUnknown } from "./converge.ts";
 import { retry } from "../base/wait.ts";
 import type { Deployed } from "../change/change.ts";
 
-/** The outputs of a queue, an exchange, a binding, a policy or a vhost. Each has some of these. */
+/** The outputs of a queue, an exchange, a binding, a policy, a user or a vhost. Each has some of these. */
 interface Recorded extends WithArguments {
   name: string;
   vhost: string;
@@ -19,6 +19,8 @@ interface Recorded extends WithArguments {
 
 const CHILD = /oncemq:index:Topology\$rabbitmq:index\/\w+:(\w+)::(.*)$/s;
 
+type State = Deployed & { users: string[] };
+
 type Resources = Record<string, { outputs: Recorded }>;
 
 /** The `pulumi` provider, which is built into the engine and can read a stack's state. */
@@ -28,7 +30,7 @@ class EngineProvider extends pulumi.ProviderResource {}
  * Returns a function that reads one topology component's objects from the stack's state. Pulumi compares the program
  * with the state, so only the state tells which objects an update will delete, even after a failed update.
  */
-export function stateReader(name: string, parent: pulumi.Resource): pulumi.Output<() => Promise<Deployed>> {
+export function stateReader(name: string, parent: pulumi.Resource): pulumi.Output<() => Promise<State>> {
   const provider = new EngineProvider("pulumi", name, {}, { parent });
   return provider.id.apply((id) => async () => {
     // The engine crashes when it reads a stack that has no state yet. Until then the provider's id is unknown.
@@ -43,7 +45,7 @@ export function stateReader(name: string, parent: pulumi.Resource): pulumi.Outpu
   });
 }
 
-function objectsOf(resources: Resources, component: string): Deployed {
+function objectsOf(resources: Resources, component: string): State {
   const ofType = (wanted: string): Recorded[] =>
     Object.entries(resources).flatMap(([urn, { outputs }]) => {
       const [, type, name] = CHILD.exec(urn) ?? [];
@@ -58,6 +60,7 @@ function objectsOf(resources: Resources, component: string): Deployed {
   });
   return {
     vhosts: ofType("VHost").map(({ name }) => ({ name })),
+    users: ofType("User").map(({ name }) => name),
     queues: ofType("Queue").map(common),
     exchanges: ofType("Exchange").map((each) => ({ ...common(each), type: each.settings.type })),
     bindings: ofType("Binding").map((each) => ({

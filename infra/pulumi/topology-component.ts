@@ -4,12 +4,12 @@ import * as rabbitmq from "@pulumi/rabbitmq";
 import { type BrokerDescription, topologyInput } from "../../policies/input.ts";
 import type { Settings } from "../../policies/settings.ts";
 import { compileFor } from "../../topology/compile.ts";
-import { appUser } from "../../topology/names.ts";
 import type { Topology } from "../../topology/schema.ts";
+import { BrokerUsers } from "./broker-users.ts";
 import { createObjects } from "./broker-resources.ts";
 import { stateReader } from "./deployed.ts";
 import type { LivePolicies } from "../base/manifest.ts";
-import type { BrokerConnection } from "../base/target.ts";
+import type { BrokerConnection, Rotated } from "../base/target.ts";
 import { policiesAfter } from "../change/limits.ts";
 import { MIGRATION_PREVIEW } from "../change/markers.ts";
 import { retire } from "../change/retire.ts";
@@ -22,6 +22,8 @@ export interface BrokerTopologyArgs {
   connection: BrokerConnection;
   /** Each app's password on the broker. */
   passwords?: Record<string, pulumi.Input<string>>;
+  /** The apps whose credentials have been rotated. They need no entry in `passwords`. */
+  rotated?: Record<string, Rotated<pulumi.Input<string>>>;
   /** What the rules should know about the broker. Nothing is declared until `nodes` nodes are running. */
   broker?: BrokerDescription;
   rules?: Settings;
@@ -42,11 +44,7 @@ export class BrokerTopology extends pulumi.ComponentResource {
   constructor(name: string, args: BrokerTopologyArgs, opts: pulumi.ComponentResourceOptions = {}) {
     const { topology, connection, broker = {}, rules: { custom, ...rules } = {} } = args;
     enforce(topologyInput(topology, broker), args.rules, { warnAbout: "objects" });
-    const users = Object.keys(topology.apps).map((app) => {
-      const password = args.passwords?.[app];
-      if (password === undefined) throw new pulumi.RunError(`Topology "${name}" has no password for the app "${app}".`);
-      return { name: appUser(topology.vhost, app), password };
-    });
+    const users = new BrokerUsers(name, args);
     // The policy pack reads these inputs, as it cannot read the stack's settings.
     super("oncemq:index:Topology", name, { broker, rules }, opts);
 
@@ -62,7 +60,9 @@ export class BrokerTopology extends pulumi.ComponentResource {
       .all([endpoint, username, password, stateReader(name, this), connection.ready])
       .apply(async ([url, user, password, readState]) => {
         const management = new Management(withLogin(url, { user, password }), { ca });
-        const change = { declared: objects, deployed: await readState() };
+        const { users: deployedUsers, ...deployed } = await readState();
+        users.refuseRollback(deployedUsers);
+        const change = { declared: objects, deployed };
         await preflight(management, change, {
           nodes: broker.nodes,
           preview,
@@ -82,7 +82,11 @@ export class BrokerTopology extends pulumi.ComponentResource {
 
     const resources = createObjects(
       name,
-      { objects, users, keepVhost: args.keepVhost },
+      {
+        objects: { ...objects, permissions: users.permissions(objects.permissions) },
+        users: users.all,
+        keepVhost: args.keepVhost,
+      },
       { parent: this, provider, deletedWith: opts.deletedWith },
     );
     // Pulumi deletes removed resources only after the program has ended without an error.

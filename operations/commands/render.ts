@@ -1,6 +1,8 @@
 import { existsSync, readFileSync } from "node:fs";
+import { join } from "node:path";
 import { parse } from "yaml";
 import { render } from "../../infra/targets/kubernetes/render.ts";
+import { projectRoot } from "../../infra/base/project.ts";
 import { ownSettings } from "../../infra/base/settings.ts";
 import { settingsFile, stackTarget } from "../stack/engine.ts";
 import { programTopology } from "../stack/program.ts";
@@ -11,7 +13,13 @@ export async function renderStack(stack: string): Promise<string> {
   if (stackTarget(stack) !== "kubernetes") {
     throw new Error(`Stack "${stack}" has no manifests, as its oncemq:target is "${stackTarget(stack)}".`);
   }
-  const { config } = parse(readFileSync(settingsFile(stack), "utf8")) as { config: Record<string, unknown> };
+  const configIn = (file: string): object | undefined =>
+    (parse(readFileSync(file, "utf8")) as { config?: object }).config;
+  // A setting in Pulumi.yaml holds for every stack that does not have its own.
+  const config: Record<string, unknown> = {
+    ...configIn(join(projectRoot(), "Pulumi.yaml")),
+    ...configIn(settingsFile(stack)),
+  };
   const asText = Object.entries(config).map(([key, value]): [string, string] => [
     key,
     typeof value === "string" ? value : JSON.stringify(value),

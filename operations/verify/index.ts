@@ -13,6 +13,7 @@ import { type BrokerObjects, DEDUPLICATION } from "../../topology/broker-objects
 import { isGate } from "../../topology/gates.ts";
 import { managementOf, withMysql } from "../support/clients.ts";
 import { verifyDedupExchange, verifyDedupQueue, verifyGate } from "./deduplication.ts";
+import { verifyRedisUsers } from "./redis-users.ts";
 
 type Redis = NonNullable<Servers["redis"]>;
 
@@ -42,6 +43,8 @@ export function verify(outputs: StackOutputs): Promise<Verdict[]> {
     Topology: () => verifyTopology(outputs, objects),
     "Redis Sentinel": redis && (() => verifySentinels(redis)),
     "Redis replication": redis && (() => verifyReplication(redis)),
+    "Redis users":
+      redis && Object.values(apps).some((app) => app.REDIS_USERNAME) && (() => verifyRedisUsers(redis, apps)),
     MySQL: servers.mysql && (() => verifyMysql(environment, apps)),
   };
   const verdicts = Object.entries(checks).flatMap(([check, run]) =>

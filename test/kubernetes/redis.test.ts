@@ -1,8 +1,10 @@
 import { beforeAll, expect, test, vi } from "vitest";
+import { redisKey } from "../../consumer-kit/core/records.ts";
 import { LOOPBACK } from "../../infra/targets/kubernetes/forward/plan.ts";
 import { forwardOf, layoutOf, NAMES } from "../../infra/targets/kubernetes/layout.ts";
 import { redisCommand, assertReplicating, assertSentinelReady, primaryOf } from "../../infra/clients/redis-group.ts";
 import { defineTopology } from "../../topology/index.ts";
+import { asUser } from "../support/redis.ts";
 import { SMALL, useNamespace } from "./support/namespace.ts";
 
 const namespace = useNamespace("redis", { create: true });
@@ -17,6 +19,23 @@ const members = (port: number) =>
     .map((route) => ({ pod: route.pods[0]!, host: LOOPBACK, port: route.port }));
 const [servers, sentinels] = [members(6379), members(26379)];
 const everyPod = [...servers, ...sentinels].map(({ pod }) => pod);
+
+const userOf = (user: string) => ({
+  user,
+  password: `${user} ${password}`,
+  names: { consumers: ["a shop/ü"], locks: [] },
+});
+const [billing, rotated] = [userOf("app.billing"), userOf("app.billing.2")];
+const shared = { password: "the shared one", sentinelPassword: "the other shared one" };
+const answers = (login: { user: string; password: string }) =>
+  Promise.all([...servers, ...sentinels].map((server) => asUser(server, login, "PING")));
+const everywhere = (text: string) => everyPod.map(() => expect.stringContaining(text));
+
+function deploy(users: (typeof billing)[]) {
+  const isolation = { users, shared, acceptShared: false };
+  const args = { placement: namespace.placement, settings: SMALL.redis, password, sentinelPassword, isolation };
+  return namespace.deploy({ component: { type: "RedisGroup", name: NAMES.redis, args } });
+}
 
 let written = 0;
 
@@ -41,6 +60,7 @@ async function recovered() {
   // Counting on means that nothing was lost, by any of the three.
   for (const server of servers)
     await expect.poll(() => redisCommand(server, password, "GET", "writes")).toBe(String(written));
+  await expect.poll(() => answers(billing)).toEqual(everywhere("PONG"));
   return primary;
 }
 
@@ -48,8 +68,7 @@ const logOf = (pod: string) => namespace.kubectl(`logs ${pod}`);
 let primary: (typeof servers)[number];
 
 beforeAll(async () => {
-  const args = { placement: namespace.placement, settings: SMALL.redis, password, sentinelPassword };
-  await namespace.deploy({ component: { type: "RedisGroup", name: NAMES.redis, args } });
+  await deploy([billing]);
   await namespace.forward(forward);
 });
 
@@ -57,6 +76,10 @@ test("a new group has one writable primary, two replicas and three Sentinels", a
   primary = await recovered();
   await expect(redisCommand(primary, "wrong", "PING")).rejects.toThrow("WRONGPASS");
   await expect(redisCommand(sentinels[0]!, password, "PING")).rejects.toThrow("WRONGPASS");
+  await expect(redisCommand(primary, shared.password, "PING")).rejects.toThrow("WRONGPASS");
+  expect(await asUser(primary, billing, "SET", redisKey("a shop/ü", "k"), "c:")).toBe("OK");
+  expect(await asUser(primary, billing, "GET", "writes")).toContain("NOPERM");
+  expect(await asUser(sentinels[0]!, billing, "SENTINEL", "SET", "oncemq", "quorum", "2")).toContain("NOPERM");
 });
 
 test("a deleted primary asks the Sentinels, and comes back as a replica of its successor", async () => {
@@ -102,4 +125,13 @@ test("a primary that has no replica takes no writes, as it may have been replace
   await Promise.all(replicas.map((replica) => redisCommand(replica, password, "REPLICAOF", LOOPBACK, "1")));
   await expect.poll(() => redisCommand(primary, password, "SET", "alone", "1").catch(String)).toContain("NOREPLICAS");
   await recovered();
+});
+
+test("a change of the apps' users reaches every server, and restarts none", async () => {
+  const uids = () => Promise.all(everyPod.map(async (pod) => (await namespace.get(`pod/${pod}`)).metadata.uid));
+  const before = await uids();
+  await deploy([rotated]);
+  expect(await answers(rotated)).toEqual(everywhere("PONG"));
+  expect(await answers(billing)).toEqual(everywhere("WRONGPASS"));
+  expect(await uids()).toEqual(before);
 });

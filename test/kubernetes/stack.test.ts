@@ -112,11 +112,13 @@ test("MySQL follows the topology: a later app, a new password, and an app that l
   delete topology.apps.leaving;
   topology.apps.late_comer = {};
   config["oncemq:passwords"] = { "mysql.billing": "a-new-password-for-billing" };
+  config["oncemq:rotations"] = { late_comer: { generation: 2, keepPrevious: true } };
   await up();
 
   const inbox = (environment: Record<string, string>, database: string) =>
     withMysql(environment, async (db) => (await db.query("SELECT id FROM ??.oncemq_inbox", [database]))[0]);
   expect(await inbox(stack.apps.late_comer!, "late_comer")).toEqual([]);
+  expect(new URL(stack.apps.late_comer!.MYSQL_URL!).username).toBe("late_comer.2");
   expect(await inbox(stack.apps.billing!, "billing")).toHaveLength(1);
   const [outboxes] = await withMysql(stack.environment, (db) =>
     db.query("SELECT table_schema AS app FROM information_schema.tables WHERE table_name = 'oncemq_outbox'"),

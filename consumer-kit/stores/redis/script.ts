@@ -89,12 +89,14 @@ interface Operation {
 export class RedisScript {
   readonly #client: Redis;
   readonly #settings: ScriptSettings;
+  readonly #fenceKey: string;
   #gathered: Operation[] = [];
   #overdue = 0;
 
-  constructor(client: Redis, settings: ScriptSettings) {
+  constructor(client: Redis, settings: ScriptSettings, fenceKey = FENCE_KEY) {
     this.#client = client;
     this.#settings = settings;
+    this.#fenceKey = fenceKey;
   }
 
   run(name: keyof typeof LETTERS, key: string, token: string, payloadHash?: string): Promise<Reply> {
@@ -158,7 +160,9 @@ export class RedisScript {
 
   async #call(operations: Operation[]): Promise<[Reply[], number]> {
     const { leaseMs, retentionMs, timeoutMs, replicas } = this.#settings;
-    const args = [FENCE_KEY];
+    // Only a lock uses the first key. Redis checks the user's access to it all the same, so other calls repeat their own.
+    const locks = operations.some(({ letter }) => letter === LETTERS.lock);
+    const args = [locks ? this.#fenceKey : (operations[0] as Operation).key];
     for (const { key } of operations) args.push(key);
     args.push(String(leaseMs), String(retentionMs), operations.map(({ letter }) => letter).join(""));
     for (const { argument } of operations) args.push(argument);

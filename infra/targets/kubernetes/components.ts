@@ -3,6 +3,7 @@ import * as pulumi from "@pulumi/pulumi";
 import { z } from "zod";
 import { parseOrExplain } from "../../../topology/problems.ts";
 import type { Address } from "../../base/environment.ts";
+import type { RedisIsolation, Rotated } from "../../base/target.ts";
 import { mysqlAddress, mysqlManifests, type MysqlSecrets, redactedMysql } from "./mysql/manifests.ts";
 import {
   managementAddress,
@@ -11,7 +12,7 @@ import {
   type RabbitmqSecrets,
   REDACTED_RABBITMQ,
 } from "./rabbitmq/manifests.ts";
-import { REDACTED_REDIS, redisManifests, redisMembers, type RedisSecrets } from "./redis/manifests.ts";
+import { redactedRedis, redisManifests, redisMembers, type RedisSecrets } from "./redis/manifests.ts";
 import { createAll } from "./resources.ts";
 import { mysqlSchema, type Placement, placementSchema, rabbitmqSchema, redisSchema } from "./settings.ts";
 
@@ -33,9 +34,11 @@ export interface RabbitmqClusterArgs extends Args<typeof rabbitmqSchema> {
 }
 
 export interface RedisGroupArgs extends Args<typeof redisSchema> {
-  /** Neither password can change later. */
+  /** Neither password can change later, except by moving both to `isolation.shared`. */
   password: pulumi.Input<string>;
   sentinelPassword: pulumi.Input<string>;
+  /** A user for each app. `password` and `sentinelPassword` are then the administrator's alone. */
+  isolation?: RedisIsolation<pulumi.Input<string>>;
 }
 
 export interface MysqlServerArgs extends Args<typeof mysqlSchema> {
@@ -45,6 +48,8 @@ export interface MysqlServerArgs extends Args<typeof mysqlSchema> {
   apps?: Record<string, pulumi.Input<string>>;
   /** The apps whose database also gets the outbox tables. */
   outboxes?: string[];
+  /** The apps whose credentials have been rotated. Their passwords in `apps` are not used. */
+  rotated?: Record<string, Rotated<pulumi.Input<string>>>;
 }
 
 /** A RabbitMQ cluster with a deduplication plugin. `name` begins the name of each of its objects. */
@@ -79,11 +84,11 @@ export class RedisGroup extends pulumi.ComponentResource {
   constructor(name: string, args: RedisGroupArgs, opts?: pulumi.ComponentResourceOptions) {
     const { placement, settings } = validate(name, args, redisSchema);
     super("oncemq:kubernetes:RedisGroup", name, {}, opts);
-    const { password, sentinelPassword } = args;
-    const real: pulumi.Output<RedisSecrets> = pulumi.output({ password, sentinelPassword });
+    const { password, sentinelPassword, isolation } = args;
+    const real: pulumi.Output<RedisSecrets> = pulumi.output({ password, sentinelPassword, isolation });
     createAll(this, (secrets) => redisManifests(name, placement, settings, secrets), {
       real,
-      redacted: REDACTED_REDIS,
+      redacted: redactedRedis(isolation?.acceptShared),
     });
     this.sentinels = redisMembers(name, "sentinel", placement).map(({ host, port }) => ({ host, port }));
     this.registerOutputs();
@@ -95,7 +100,7 @@ export class MysqlServer extends pulumi.ComponentResource {
   readonly address: Address;
 
   constructor(name: string, args: MysqlServerArgs, opts?: pulumi.ComponentResourceOptions) {
-    const { administrator, apps = {}, outboxes = [] } = args;
+    const { administrator, apps = {}, outboxes = [], rotated = {} } = args;
     const { placement, settings } = validate(name, args, mysqlSchema);
     if (Object.hasOwn(apps, administrator.user)) {
       throw new pulumi.RunError(`The app "${administrator.user}" of ${name} has the administrator's name. Rename it.`);
@@ -104,7 +109,7 @@ export class MysqlServer extends pulumi.ComponentResource {
     if (unknown !== undefined)
       throw new pulumi.RunError(`The outboxes of ${name} name "${unknown}", which is not among its apps.`);
     super("oncemq:kubernetes:MysqlServer", name, {}, opts);
-    const real: pulumi.Output<MysqlSecrets> = pulumi.output({ administrator, apps });
+    const real: pulumi.Output<MysqlSecrets> = pulumi.output({ administrator, apps, rotated });
     createAll(this, (secrets) => mysqlManifests(name, placement, settings, secrets, outboxes), {
       real,
       redacted: redactedMysql(Object.keys(apps)),

@@ -2,11 +2,11 @@
 import { z } from "zod";
 import { parseOrExplain } from "../../../topology/problems.ts";
 import type { Topology } from "../../../topology/schema.ts";
-import type { Forward, Route } from "../../base/target.ts";
+import type { Forward, RedisAccess, Route } from "../../base/target.ts";
 import { mysqlAddress, mysqlManifests, redactedMysql } from "./mysql/manifests.ts";
 import { type KubernetesObject, type Metadata, podNames } from "./objects.ts";
 import { managementAddress, rabbitmqAddresses, rabbitmqManifests, REDACTED_RABBITMQ } from "./rabbitmq/manifests.ts";
-import { REDACTED_REDIS, redisManifests, redisMembers } from "./redis/manifests.ts";
+import { redactedRedis, redisManifests, redisMembers } from "./redis/manifests.ts";
 import * as schemas from "./settings.ts";
 
 /** The components' names, which prefix their objects and volumes. They are fixed, so a namespace holds one stack. */
@@ -51,11 +51,12 @@ export function layoutOf(settings: Record<string, unknown>, topology: Topology):
 }
 
 /** The servers' objects, with placeholders for the passwords. */
-export function serverManifests(layout: Layout): KubernetesObject[] {
+export function serverManifests(layout: Layout, redisAccess: RedisAccess = "shared"): KubernetesObject[] {
   const { placement } = layout;
+  const redis = redactedRedis(redisAccess === "shared" ? undefined : redisAccess === "mixed");
   return [
     ...rabbitmqManifests(NAMES.rabbitmq, placement, layout.rabbitmq, REDACTED_RABBITMQ),
-    ...redisManifests(NAMES.redis, placement, layout.redis, REDACTED_REDIS),
+    ...redisManifests(NAMES.redis, placement, layout.redis, redis),
     ...mysqlManifests(NAMES.mysql, placement, layout.mysql, redactedMysql(Object.keys(layout.apps)), layout.outboxes),
   ];
 }

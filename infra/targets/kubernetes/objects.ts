@@ -32,7 +32,7 @@ export type KubernetesObject =
 /** The pods of one StatefulSet or Job, and their Services, Secrets and other objects. */
 export interface Group {
   name: string;
-  server: "rabbitmq" | "redis" | "sentinel" | "mysql" | "mysql-apps";
+  server: "rabbitmq" | "redis" | "sentinel" | "redis-users" | "mysql" | "mysql-apps";
   placement: Placement;
 }
 

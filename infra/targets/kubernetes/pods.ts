@@ -84,6 +84,20 @@ export function podTemplate(
   };
 }
 
+/** A Job that runs again whenever `revision` changes. */
+export function job(group: Group, revision: string, pod: Pod): KubernetesObject {
+  return {
+    apiVersion: "batch/v1",
+    kind: "Job",
+    // Makes the next update run a Job that failed again.
+    metadata: metadata(group, group.name, { "pulumi.com/replaceUnready": "true" }),
+    spec: {
+      backoffLimit: 3,
+      template: podTemplate(group, { "oncemq/revision": revision }, { restartPolicy: "Never", ...pod }),
+    },
+  };
+}
+
 /** On a StatefulSet, a digest of its pod template: an update that changes it restarts the pods. */
 export const TEMPLATE_ANNOTATION = "oncemq/template";
 

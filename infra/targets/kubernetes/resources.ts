@@ -61,7 +61,9 @@ export function createAll<Secrets>(
           ...(object.spec.template as object),
           metadata: { ...templateMetadata(object), annotations },
         };
-        new k8s.batch.v1.Job(name, { ...object, spec: { ...object.spec, template } }, after([...supporting, ...sets]));
+        const job = { ...object, spec: { ...object.spec, template } };
+        // A StatefulSet that is listed after a Job waits for it.
+        supporting.push(new k8s.batch.v1.Job(name, job, after([...supporting, ...sets])));
         break;
       }
     }

@@ -16,7 +16,7 @@ import { GROUP_SIZE } from "./redis/manifests.ts";
 import { createSecret } from "./resources.ts";
 
 /** The servers as StatefulSets, through the stack's default Kubernetes provider. */
-export const target: Target = async (settings, topology) => {
+export const target: Target = async (settings, topology, redisAccess) => {
   const layout = layoutOf(settings, topology);
   const { placement } = layout;
   const plugin = pluginOf(layout.rabbitmq);
@@ -24,7 +24,7 @@ export const target: Target = async (settings, topology) => {
   const images = (["rabbitmq", "redis", "mysql"] as const).map((of) => imageOf(of, layout[of], placement.registry));
   if (!pulumi.runtime.isDryRun() && !layout.restartWhileDegraded) {
     const { refuseUnsafeRestarts } = await import("./restarts.ts");
-    await refuseUnsafeRestarts(serverManifests(layout), placement.namespace, configuredCluster());
+    await refuseUnsafeRestarts(serverManifests(layout, redisAccess), placement.namespace, configuredCluster());
   }
 
   return {
@@ -44,13 +44,24 @@ export const target: Target = async (settings, topology) => {
         { placement, settings: layout.rabbitmq, administrator: login, cookie: passwords("erlang-cookie") },
         opts,
       );
-      const redisPasswords = { password: passwords("redis"), sentinelPassword: passwords("sentinel") };
-      const redis = new RedisGroup(NAMES.redis, { placement, settings: layout.redis, ...redisPasswords }, opts);
+      const { isolation, ...redisPasswords } = context.redis;
+      const redis = new RedisGroup(
+        NAMES.redis,
+        { placement, settings: layout.redis, ...redisPasswords, isolation },
+        opts,
+      );
       const administrator = { user: ADMINISTRATOR, password: passwords("mysql") };
       const apps = Object.fromEntries(Object.keys(topology.apps).map((app) => [app, passwords(`mysql.${app}`)]));
       const mysql = new MysqlServer(
         NAMES.mysql,
-        { placement, settings: layout.mysql, administrator, apps, outboxes: layout.outboxes },
+        {
+          placement,
+          settings: layout.mysql,
+          administrator,
+          apps,
+          outboxes: layout.outboxes,
+          rotated: context.rotatedMysql,
+        },
         opts,
       );
 

@@ -1,9 +1,10 @@
 import { PLUGINS } from "../../../policies/plugins.ts";
 import { liveGates } from "../../clients/gates.ts";
-import { appSql, removeAppSql } from "../../config/mysql.ts";
+import { appSql, appUsers, removeAppSql, rotatedAppSql } from "../../config/mysql.ts";
 import { converge } from "../../pulumi/converge.ts";
 import type { Login } from "../../base/environment.ts";
 import { serversPath } from "../../base/project.ts";
+import type { Rotated } from "../../base/target.ts";
 import { groupServers, type GroupSpec, removeServers, startGroup } from "./groups.ts";
 import { type MysqlSpec, runSql } from "./mysql.ts";
 import { freePorts } from "./ports.ts";
@@ -63,12 +64,19 @@ const Servers = converge<GroupSpec, "running">({
   remove: ({ stack, kind }) => removeServers(serversPath(stack, kind)),
 });
 
-const Database = converge<{ server: MysqlSpec; login: Login; outbox?: true }, string>({
-  async apply({ server, login, outbox }) {
-    await runSql(server, appSql(login.user, login, { outbox }));
+const Database = converge<{ server: MysqlSpec; login: Login; outbox?: true; rotated?: Rotated }, string>({
+  async apply({ server, login, outbox, rotated }) {
+    await runSql(
+      server,
+      rotated ? rotatedAppSql(login.user, rotated, { outbox }) : appSql(login.user, login, { outbox }),
+    );
     return login.user;
   },
-  remove: ({ server, login }) => runSql(server, removeAppSql(login)),
+  remove: ({ server, login, rotated }) =>
+    runSql(
+      server,
+      appUsers(login.user, rotated?.generation).flatMap((user) => removeAppSql({ user })),
+    ),
 });
 
 export const localProviders = { Ports, Servers, Database };

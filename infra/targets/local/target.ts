@@ -1,5 +1,6 @@
 import * as pulumi from "@pulumi/pulumi";
 import { z } from "zod";
+import { entry } from "../../../consumer-kit/core/manifest.ts";
 import { parseOrExplain } from "../../../topology/problems.ts";
 import { EVICTION_POLICY } from "../../config/redis.ts";
 import { DynamicResource } from "../../pulumi/dynamic.ts";
@@ -35,7 +36,7 @@ export const target: Target = (settings, topology) => {
   return {
     broker: { version: BROKER_VERSION, plugin: plugin.kind, store: plugin.store, nodes: rabbitmq.nodes },
     stack: { sentinels: redis.sentinels, redisEvictionPolicy: EVICTION_POLICY },
-    create({ passwords, declare }) {
+    create({ passwords, declare, redis: redisLogins, rotatedMysql }) {
       const stack = pulumi.getStack();
       const names = [...listeners, "epmd", ...dataServers, ...sentinels, "mysql"];
       const ports = new DynamicResource<Record<string, number>>("Ports", "ports", { names });
@@ -65,14 +66,15 @@ export const target: Target = (settings, topology) => {
         { deletedWith: cluster, dependsOn: cluster },
       );
 
-      const redisPasswords = { password: passwords("redis"), sentinelPassword: passwords("sentinel") };
-      group("redis", { ports: dataServers.map(port), sentinelPorts: sentinels.map(port), ...redisPasswords });
+      const { isolation, ...redisPasswords } = redisLogins;
+      group("redis", { ports: dataServers.map(port), sentinelPorts: sentinels.map(port), ...redisLogins });
 
       const server = { port: port("mysql"), administrator: { user: ADMINISTRATOR, password: passwords("mysql") } };
       const mysql = group("mysql", server);
       for (const [app, { outbox }] of Object.entries(topology.apps)) {
         const login = { user: app, password: passwords(`mysql.${app}`) };
-        const spec = { server, login, ...(outbox && { outbox }) };
+        const rotated = entry(rotatedMysql, app);
+        const spec = { server, login, ...(outbox && { outbox }), ...(rotated && { rotated }) };
         new DynamicResource("Database", app, spec, { dependsOn: mysql, deletedWith: mysql });
       }
 

@@ -1,7 +1,10 @@
 import { scryptSync } from "node:crypto";
 import { escape } from "mysql2";
-import { administratorSql, appSql, myCnf } from "../../../config/mysql.ts";
+import { entry } from "../../../../consumer-kit/core/manifest.ts";
+import { administratorSql, appSql, appUsers, myCnf, rotatedAppSql } from "../../../config/mysql.ts";
+import { livePasswords, mysqlUser } from "../../../base/credentials.ts";
 import type { Address, Login } from "../../../base/environment.ts";
+import type { Rotated } from "../../../base/target.ts";
 import { imageOf } from "../images.ts";
 import * as objects from "../objects.ts";
 import * as pods from "../pods.ts";
@@ -18,6 +21,7 @@ export interface MysqlSecrets {
   administrator: Login;
   /** Each app's password. Its name is also that of its user and its database. */
   apps: Record<string, string>;
+  rotated?: Record<string, Rotated>;
 }
 
 export function redactedMysql(apps: string[]): MysqlSecrets {
@@ -97,7 +101,7 @@ function appsJob(
   const { user, password } = secrets.administrator;
   const files = {
     "client.cnf": `[client]\nuser = ${option(user)}\npassword = ${option(password)}\n`,
-    "apps.sql": script(appsSql(secrets.apps, outboxes)),
+    "apps.sql": script(appsSql(secrets, outboxes)),
   };
   // Whoever can list pods sees this, so the hash is one that is slow to guess passwords against.
   const revision = scryptSync(JSON.stringify(files), `${placement.namespace}/${group.name}`, 16).toString("hex");
@@ -113,36 +117,26 @@ function appsJob(
   );
   return [
     objects.secret(group, group.name, files),
-    {
-      apiVersion: "batch/v1",
-      kind: "Job",
-      // Makes the next update run a Job that failed again.
-      metadata: objects.metadata(group, group.name, { "pulumi.com/replaceUnready": "true" }),
-      spec: {
-        backoffLimit: 3,
-        template: pods.podTemplate(
-          group,
-          { "oncemq/revision": revision },
-          {
-            restartPolicy: "Never",
-            containers: [client],
-            volumes: [pods.configVolume(server.name), pods.secretVolume(group.name)],
-          },
-        ),
-      },
-    },
+    pods.job(group, revision, {
+      containers: [client],
+      volumes: [pods.configVolume(server.name), pods.secretVolume(group.name)],
+    }),
   ];
 }
 
-function appsSql(apps: Record<string, string>, outboxes: string[]): string[] {
+function appsSql({ apps, rotated = {} }: MysqlSecrets, outboxes: string[]): string[] {
   const names = Object.keys(apps).sort();
+  const users = names.flatMap((app) => appUsers(app, entry(rotated, app)?.generation));
+  const mark = (user: string): string => `ALTER USER ${escape(user)}@'%' ATTRIBUTE '${APP_MARK}'`;
   return [
-    ...names.flatMap((app) => [
-      ...appSql(app, { user: app, password: apps[app] ?? "" }, { outbox: outboxes.includes(app) }),
-      `ALTER USER ${escape(app)}@'%' ATTRIBUTE '${APP_MARK}'`,
-    ]),
+    ...names.flatMap((app) => {
+      const [rotation, options] = [entry(rotated, app), { outbox: outboxes.includes(app) }];
+      if (!rotation) return [...appSql(app, { user: app, password: apps[app] ?? "" }, options), mark(app)];
+      const live = livePasswords(rotation).map(([generation]) => mysqlUser(app, generation));
+      return [...rotatedAppSql(app, rotation, options), ...live.map(mark)];
+    }),
     `SELECT CONCAT('DROP USER ', QUOTE(user), '@', QUOTE(host), ';') FROM information_schema.user_attributes
-      WHERE JSON_CONTAINS(attribute, '${APP_MARK}') AND user NOT IN (${escape(["", ...names])})`,
+      WHERE JSON_CONTAINS(attribute, '${APP_MARK}') AND user NOT IN (${escape(["", ...users])})`,
   ];
 }
 

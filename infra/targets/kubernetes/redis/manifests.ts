@@ -1,10 +1,12 @@
 import type { types } from "@pulumi/kubernetes";
 import { redisConf, sentinelConf } from "../../../config/redis.ts";
 import { type Address, SENTINEL_NAME } from "../../../base/environment.ts";
+import type { RedisIsolation, RedisPasswords } from "../../../base/target.ts";
 import { imageOf } from "../images.ts";
 import * as objects from "../objects.ts";
 import * as pods from "../pods.ts";
 import { bytes } from "../quantity.ts";
+import { passwordVariables, userParts } from "../redis-users/manifests.ts";
 import type { Placement, RedisSettings } from "../settings.ts";
 
 /** The number of Redis pods, and of Sentinels. The scripts' quorum of two depends on it. */
@@ -15,9 +17,8 @@ const SENTINEL_SIZES = { cpu: "20m", cpuLimit: "500m", memory: "64Mi", storage: 
 type Role = keyof typeof REDIS_PORTS;
 type Member = Address & { pod: string };
 
-export interface RedisSecrets {
-  password: string;
-  sentinelPassword: string;
+export interface RedisSecrets extends RedisPasswords {
+  isolation?: RedisIsolation;
 }
 
 const setName = (name: string, role: Role): string => (role === "redis" ? name : `${name}-sentinel`);
@@ -39,29 +40,40 @@ export function redisManifests(
   secrets: RedisSecrets,
 ): objects.KubernetesObject[] {
   const groupOf = (role: Role): objects.Group => ({ name: setName(name, role), server: role, placement });
-  const hosts = (role: Role): string[] => redisMembers(name, role, placement).map(({ host }) => host);
+  const hosts = (role: Role): string[] => members[role].map(({ host }) => host);
   const scripts = objects.shippedFiles("infra", "targets", "kubernetes", "redis", "scripts");
-  const credentials = objects.credentials(groupOf("redis"), { ...secrets }, { storage: settings.storage });
-  const fromCredentials = (variable: string, key: keyof RedisSecrets): types.input.core.v1.EnvVar => ({
-    name: variable,
-    valueFrom: { secretKeyRef: { name: credentials.metadata.name, key } },
-  });
+  const { isolation, ...own } = secrets;
+  const credentials = objects.credentials(
+    groupOf("redis"),
+    { ...(isolation?.shared ?? own) },
+    { storage: settings.storage },
+  );
+  const image = imageOf("redis", settings, placement.registry);
+  const members = {
+    redis: redisMembers(name, "redis", placement),
+    sentinel: redisMembers(name, "sentinel", placement),
+  };
+  const sharedSecret = credentials.metadata.name;
+  const users = isolation && userParts(groupOf("redis"), { image, members, sharedSecret }, own, isolation);
+  // It has no apps' users, since a change to those needs no restart.
+  const redacted = redactedRedis(isolation?.acceptShared);
 
   const sets = (["sentinel", "redis"] as const).flatMap((role) => {
     const group = groupOf(role);
     const sizes = role === "redis" ? settings : SENTINEL_SIZES;
     const ports = { [role]: REDIS_PORTS[role] };
-    const members = redisMembers(name, role, placement);
     const files = (passwords: RedisSecrets): Record<string, string> =>
-      Object.fromEntries(members.map((self) => [`${self.pod}.conf`, configuration(role, self, settings, passwords)]));
+      Object.fromEntries(
+        members[role].map((self) => [`${self.pod}.conf`, configuration(role, self, settings, passwords)]),
+      );
 
     const server = pods.container(
       sizes,
-      { [pods.CONFIG_PATH]: "config", [pods.SECRET_PATH]: "secret", "/data": "data" },
+      { [pods.CONFIG_PATH]: "config", [pods.SECRET_PATH]: "secret", "/data": "data", ...users?.mounts },
       {
         name: role,
-        image: imageOf("redis", settings, placement.registry),
-        command: ["bash", `${pods.CONFIG_PATH}/start-${role}.sh`],
+        image,
+        command: [...(users?.command(role, REDIS_PORTS[role]) ?? []), "bash", `${pods.CONFIG_PATH}/start-${role}.sh`],
         env: [
           pods.POD_NAME,
           ...pods.variables({
@@ -70,8 +82,7 @@ export function redisManifests(
             REDIS_HOSTS: hosts("redis").join(" "),
             SENTINEL_HOSTS: hosts("sentinel").join(" "),
           }),
-          fromCredentials("REDIS_PASSWORD", "password"),
-          fromCredentials("SENTINEL_PASSWORD", "sentinelPassword"),
+          ...(users?.variables ?? passwordVariables(sharedSecret)),
         ],
         ports,
         ...PROBES[role],
@@ -80,7 +91,7 @@ export function redisManifests(
 
     return [
       objects.secret(group, `${group.name}-config`, files(secrets)),
-      ...members.map(({ pod }) =>
+      ...members[role].map(({ pod }) =>
         objects.service(group, pod, ports, {
           selector: { "statefulset.kubernetes.io/pod-name": pod },
           publishNotReadyAddresses: true,
@@ -91,15 +102,24 @@ export function redisManifests(
       pods.statefulSet(group, {
         replicas: GROUP_SIZE,
         storage: sizes.storage,
-        annotations: pods.checksum([scripts, files(REDACTED_REDIS)]),
-        pod: { containers: [server], volumes: [pods.configVolume(name), pods.secretVolume(`${group.name}-config`)] },
+        annotations: pods.checksum([{ ...scripts, ...users?.scripts }, files(redacted)]),
+        pod: {
+          containers: [server],
+          volumes: [pods.configVolume(name), pods.secretVolume(`${group.name}-config`), ...(users?.volumes ?? [])],
+        },
       }),
     ];
   });
-  return [credentials, objects.configMap(groupOf("redis"), name, scripts), ...sets];
+  return [credentials, objects.configMap(groupOf("redis"), name, scripts), ...(users?.objects ?? []), ...sets];
 }
 
 export const REDACTED_REDIS: RedisSecrets = { password: objects.REDACTED, sentinelPassword: objects.REDACTED };
+
+/** Placeholder secrets. With `acceptShared` set either way, they are those of a group whose apps have users. */
+export function redactedRedis(acceptShared: boolean | undefined): RedisSecrets {
+  if (acceptShared === undefined) return REDACTED_REDIS;
+  return { ...REDACTED_REDIS, isolation: { users: [], shared: REDACTED_REDIS, acceptShared } };
+}
 
 const PROBES: Record<Role, Pick<types.input.core.v1.Container, "readinessProbe" | "livenessProbe">> = {
   // No liveness probe: a former primary that waits for the failover must not be restarted.

@@ -119,6 +119,44 @@ describe("the program", () => {
   });
 });
 
+test("with Redis users, a rotation adds users on every server and restarts none", { timeout: 120_000 }, async () => {
+  const isolated = { ...config, "oncemq:redisAccess": "mixed" };
+  const rotations = { billing: { generation: 2, keepPrevious: true } };
+  const [first, second] = (await Promise.all(
+    [isolated, { ...isolated, "oncemq:rotations": rotations }].map((config) => runMocked({ config, topology })),
+  )) as [Result, Result];
+  expect([first.error, second.error]).toEqual([undefined, undefined]);
+  const printed = parseAllDocuments(render({ kubernetes, redisAccess: "mixed" }, defineTopology(topology as never)));
+  for (const name of ["oncemq-redis", "oncemq-redis-sentinel"]) {
+    const { inputs, options } = find(second, "StatefulSet", name);
+    expect(inputs).toEqual(find(first, "StatefulSet", name).inputs);
+    expect(printed.map((document) => document.toJS())).toContainEqual(inputs);
+    // The servers that run must know the administrator's password before the first of them restarts.
+    expect(options.dependsOn).toContain("kubernetes:batch/v1:Job::oncemq-redis-users");
+  }
+  const job = (result: Result) => find(result, "Job", "oncemq-redis-users").inputs;
+  expect(job(second)).not.toEqual(job(first));
+
+  const secret = (name: string) => decode(find(second, "Secret", name).inputs.data);
+  expect(secret("oncemq-redis-users")["redis.users"]!.match(/^\S+/gm)).toEqual([
+    '"app.checkout"',
+    '"app.billing"',
+    '"app.billing.2"',
+  ]);
+  expect(Object.keys(secret("oncemq-redis-credentials")).sort()).toEqual(["password", "sentinelPassword"]);
+  expect(secret("oncemq-redis-credentials").password).not.toBe(second.outputs.environment.REDIS_PASSWORD);
+  expect(secret("oncemq-mysql-apps")["apps.sql"]).toContain("NOT IN ('', 'billing', 'billing.2', 'checkout')");
+  for (const user of ["shop.billing", "shop.billing.2"]) {
+    expect(find(second, "Permissions", `topology/shop/${user}`).inputs.permissions.read).toContain("payments");
+  }
+  expect(secret("app-billing")).toMatchObject({
+    REDIS_USERNAME: "app.billing.2",
+    REDIS_SENTINEL_USERNAME: "app.billing.2",
+  });
+  expect(second.outputs.apps.checkout).toEqual(first.outputs.apps.checkout);
+  expect(second.resources.map(({ plain }) => plain).join()).not.toContain(secret("app-billing").REDIS_PASSWORD);
+});
+
 describe("a component on its own", () => {
   const args = { placement: { namespace: "data" }, administrator: { user: "admin", password: "first" } };
   const mysql = (changes: object, state?: Resource[]) =>
