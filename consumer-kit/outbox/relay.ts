@@ -8,7 +8,7 @@ import { PollSchedule } from "./poll-schedule.ts";
 import { type BrokerParts, RowSender } from "./row-sender.ts";
 
 export interface RelayOptions {
-  /** How long after a relay has died or frozen the others take over its rows. Default: 10,000. */
+  /** How long a relay that has died or frozen keeps its rows. The others take over at their next poll. Default: 10,000. */
   leaseMs?: number;
   /** How often an idle relay looks for the rows of other processes. Default: 1,000. */
   pollMs?: number;
@@ -137,7 +137,7 @@ export class Relay {
     if (!claims && results.length === 0 && ageing.length === 0) return;
     if (claims) this.#hasWork = false;
 
-    const token = randomInt(2 ** 48 - 1);
+    const token = randomInt(1, 2 ** 48 - 1);
     const claimed = await this.table.exclusively(leaseMs, async (sql) => {
       await settleRows(sql, results);
       for (const { token, rows } of ageing) if (rows.size > 0) await renewClaim(sql, token, [...rows.keys()], leaseMs);

@@ -1,8 +1,9 @@
 // How rows pass between the table and the relays. Run each function inside `OutboxTable.exclusively`.
 //
-// A relay looks at a row once its `next_try_at` has come. A claim moves that time to the end of a lease, and a refusal
-// to the end of a back-off. A row behind an earlier one of its order key is "held" until that one is deleted.
-import { fields, flag, outboxDialect, readFields } from "./outbox-table.ts";
+// A relay looks at a row once its `next_try_at` has come, unless it is leased. A refusal moves that time to the end of
+// a back-off. A row behind an earlier one of its order key is "held" until that one is deleted. A claim changes no
+// indexed column, because that would double the database's work for each row.
+import { fields, flag, notLeased, outboxDialect, readFields } from "./outbox-table.ts";
 import type { Sql } from "./sql/dialect.ts";
 
 /** Rows to send one after the other: the first rows of an order key, or one row that has no key. */
@@ -21,7 +22,7 @@ export type RowResult = { id: string; orderKey: string; claim: number } & (
 const HOLD_MS = 600_000;
 const MAX_SEQUENCE_ROWS = 200;
 
-const hold = (sql: Sql): string => `held = TRUE, claim = NULL, next_try_at = ${outboxDialect(sql).time(HOLD_MS)}`;
+const hold = (sql: Sql): string => `held = TRUE, next_try_at = ${outboxDialect(sql).time(HOLD_MS)}`;
 
 /**
  * Claims about `maxRows` due rows, and counts a try for each. `more` says that it should be called again, and `cut`
@@ -32,16 +33,17 @@ export async function claimRows(
   { claim, leaseMs, maxRows, maxBytes }: { claim: number; leaseMs: number; maxRows: number; maxBytes: number },
 ): Promise<{ sequences: Sequence[]; more: boolean; cut: boolean }> {
   const { time, through, update, firstOfKeys, bytesAsHex } = outboxDialect(sql);
+  const isDue = `next_try_at <= ${time()} AND ${notLeased(sql)}`;
   const common = ["id", `COALESCE(${bytesAsHex("order_key")}, '')`, "OCTET_LENGTH(body) + OCTET_LENGTH(options)"];
   const due = await readFields(
     sql,
     `SELECT ${fields(...common)} FROM ${through("by_next_try")} ` +
-      `WHERE next_try_at <= ${time()} ORDER BY next_try_at, id LIMIT ${maxRows}`,
+      `WHERE ${isDue} ORDER BY next_try_at, id LIMIT ${maxRows}`,
   );
 
   const firstRows = new Map(due.flatMap(([, key]) => (key ? [[key, [] as string[][]] as const] : [])));
   if (firstRows.size > 0) {
-    const column = fields(...common, flag(`next_try_at <= ${time()}`), flag(`due_at <= ${time()} AND NOT failed`));
+    const column = fields(...common, flag(isDue), flag(`due_at <= ${time()} AND NOT failed`));
     const perKey = Math.min(Math.ceil(maxRows / firstRows.size), MAX_SEQUENCE_ROWS);
     const rows = await readFields(sql, firstOfKeys(column, [...firstRows.keys()], perKey));
     for (const row of rows.sort(([a], [b]) => Number(a) - Number(b))) firstRows.get(row[1] as string)?.push(row);
@@ -66,7 +68,7 @@ export async function claimRows(
     if (!claimed.has(id)) held.push(id);
   }
 
-  const lease = `claim = ${claim}, tries = tries + 1, held = FALSE, next_try_at = ${time(leaseMs)}`;
+  const lease = `claim = ${claim}, tries = tries + 1, leased_until = ${time(leaseMs)}`;
   if (claimed.size > 0) await sql.write(update(lease, [...claimed]));
   if (held.length > 0) await sql.write(update(hold(sql), held));
   const cut = bytes >= maxBytes;
@@ -75,7 +77,7 @@ export async function claimRows(
 
 export async function renewClaim(sql: Sql, claim: number, ids: string[], leaseMs: number): Promise<void> {
   const { update, time } = outboxDialect(sql);
-  await sql.write(update(`next_try_at = ${time(leaseMs)}`, ids, `claim = ${claim}`));
+  await sql.write(update(`leased_until = ${time(leaseMs)}`, ids, `claim = ${claim}`));
 }
 
 /** Deletes the stored rows, and gives up the others unless another relay has claimed them since. Safe to repeat. */
@@ -97,10 +99,12 @@ export async function settleRows(sql: Sql, results: RowResult[]): Promise<void> 
   for (const { result, ids } of updates.values()) {
     const changes =
       result.status === "refused"
-        ? `claim = NULL, failed = ${result.failed}, last_error = ${sql.literal(result.reason)}, ` +
+        ? `held = FALSE, failed = ${result.failed}, last_error = ${sql.literal(result.reason)}, ` +
           `next_try_at = ${dialect.time(result.retryMs)}`
-        : `tries = tries - 1, ${result.orderKey ? hold(sql) : "claim = NULL, next_try_at = due_at"}`;
-    await sql.write(dialect.update(changes, ids, `claim = ${result.claim}`));
+        : `tries = tries - 1${result.orderKey ? `, ${hold(sql)}` : ""}`;
+    await sql.write(
+      dialect.update(`claim = 0, leased_until = '2000-01-01', ${changes}`, ids, `claim = ${result.claim}`),
+    );
   }
   await releaseKeys(
     sql,

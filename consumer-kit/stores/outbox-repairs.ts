@@ -1,6 +1,6 @@
 // What an operator does to the outbox table, while relays keep running.
 import { releaseKeys } from "./outbox-claims.ts";
-import { fields, fromHex, outboxDialect, type OutboxTable } from "./outbox-table.ts";
+import { fields, fromHex, notLeased, outboxDialect, type OutboxTable } from "./outbox-table.ts";
 import type { Sql } from "./sql/dialect.ts";
 
 /** A row must match all that is given. */
@@ -42,7 +42,7 @@ function conditionsOf({ store: { dialect } }: OutboxTable, filter: RowFilter): s
 export async function findRows(table: OutboxTable, filter: RowFilter, limit = Infinity): Promise<RowStatus[]> {
   const { time, msUntil, textAsHex, bytesAsHex } = outboxDialect(table.store);
   const state =
-    `CASE WHEN failed THEN 'failed' WHEN claim IS NOT NULL AND next_try_at > ${time()} THEN 'sending' ` +
+    `CASE WHEN failed THEN 'failed' WHEN leased_until > ${time()} THEN 'sending' ` +
     `WHEN held THEN 'held' WHEN last_error IS NOT NULL THEN 'retrying' WHEN due_at > ${time()} THEN 'delayed' ` +
     "ELSE 'due' END";
   const optional = [bytesAsHex("order_key"), textAsHex("last_error")].map((value) => `COALESCE(${value}, '')`);
@@ -66,7 +66,7 @@ export async function findRows(table: OutboxTable, filter: RowFilter, limit = In
 export function retryRows(table: OutboxTable, rows: RowStatus[]): Promise<number> {
   const { update } = outboxDialect(table.store);
   return inPages(table, rows, (sql, ids) =>
-    sql.write(update("failed = FALSE, next_try_at = due_at", ids, "claim IS NULL")),
+    sql.write(update("failed = FALSE, next_try_at = due_at", ids, notLeased(sql))),
   );
 }
 

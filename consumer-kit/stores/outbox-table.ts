@@ -38,6 +38,8 @@ const STATEMENT_TIMEOUT_MS = 30_000;
 export const outboxDialect = ({ dialect }: Pick<Sql, "dialect">): OutboxDialect =>
   dialect.name === "mysql" ? mysqlOutbox : postgresOutbox;
 
+export const notLeased = (sql: Pick<Sql, "dialect">): string => `leased_until <= ${outboxDialect(sql).time()}`;
+
 /** Selects several values as one column of text, which client libraries read much faster. None may be NULL. */
 export const fields = (...values: string[]): string => `CONCAT_WS(',', ${values.join(", ")}) AS fields`;
 export const flag = (condition: string): string => `CASE WHEN ${condition} THEN '1' ELSE '' END`;
@@ -106,10 +108,11 @@ export class OutboxTable {
     return readFields({ read: (sql) => this.store.query(sql, STATEMENT_TIMEOUT_MS) }, query);
   }
 
-  /** How long until a relay has a row to look at, and the database's name in hex. */
+  /** How long until a row that is not leased is due, and the database's name in hex. */
   async poll(): Promise<{ waitMs: number; database: string }> {
-    const { msUntil, textAsHex, database } = this.#dialect;
-    const query = `SELECT ${fields(textAsHex(database), msUntil("MIN(next_try_at)"))} FROM oncemq_outbox`;
+    const { msUntil, textAsHex, through, database } = this.#dialect;
+    const next = `SELECT next_try_at FROM ${through("by_next_try")} WHERE ${notLeased(this.store)} ORDER BY next_try_at LIMIT 1`;
+    const query = `SELECT ${fields(textAsHex(database), msUntil(`(${next})`))}`;
     const [[name = "", waitMs = Infinity] = []] = await this.query(query);
     return { waitMs: Number(waitMs), database: name };
   }

@@ -22,7 +22,8 @@ export const POSTGRES_OUTBOX_SQL = [
   due_at timestamptz NOT NULL DEFAULT statement_timestamp(),
   next_try_at timestamptz NOT NULL DEFAULT statement_timestamp(),
   tries integer NOT NULL DEFAULT 0,
-  claim bigint,
+  claim bigint NOT NULL DEFAULT 0,
+  leased_until timestamptz NOT NULL DEFAULT '2000-01-01',
   held boolean NOT NULL DEFAULT false,
   failed boolean NOT NULL DEFAULT false,
   last_error text
