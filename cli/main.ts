@@ -15,6 +15,7 @@ import * as outbox from "./outbox.ts";
 import * as parked from "./parked.ts";
 import * as pulumi from "./pulumi.ts";
 import * as render from "./render.ts";
+import * as rotate from "./rotate.ts";
 import * as status from "./status.ts";
 import * as up from "./up.ts";
 import * as verify from "./verify.ts";
@@ -36,6 +37,7 @@ const commands = [
   drill,
   status,
   env,
+  rotate,
   migrate,
   parked,
   outbox,
