@@ -27,6 +27,8 @@ export function myCnf({ bind, port, bufferPoolBytes = 256 * 2 ** 20 }: MysqlConf
     "innodb-flush-log-at-trx-commit = 1",
     // There is no replica to read a binary log, and it would add a second flush to every commit.
     "skip-log-bin",
+    // The inbox uses XA, under which MySQL otherwise refuses a handler's temporary tables.
+    "xa-detach-on-prepare = OFF",
     "",
   ].join("\n");
 }
