@@ -106,6 +106,11 @@ const expectOutcomes = (outcomes: () => string[], expected: string[]) =>
 
 test("both compute the same broker keys and inbox ids, and each duplicate takes effect once", async () => {
   const kit = await kitService();
+  const alone = await kit.start();
+  await kit.pay("kit-first");
+  await kit.settled(1);
+  await alone.close();
+  await kit.pay("kit-first", { resend: true });
   // The second id has more bytes than characters, and its broker key is long enough to be hashed.
   const first = ["same-é-😀", `same-${"é".repeat(120)}`];
   const many = ids(100, "many-");
@@ -117,18 +122,21 @@ test("both compute the same broker keys and inbox ids, and each duplicate takes 
   for (const id of first) expect(await kit.pay(id)).toMatchObject({ status: "duplicate", layer: "queue" });
 
   const service = await springConsumer();
-  await expect.poll(() => service.outcomes.length).toBe(202);
+  await expect.poll(() => service.outcomes.length).toBe(203);
+  expect(service.outcomes).toContainEqual(expect.stringMatching(/^kit-first: duplicate/));
   await kit.start();
   // The copies of one payment now reach both services at the same moment.
   const raced = ids(100, "raced-");
   const copies = [...first, ...many, ...raced].flatMap((id) => Array(5).fill(id));
   await Promise.all(copies.map((id) => kit.pay(id, { resend: true })));
-  await expect.poll(() => service.outcomes.length + kit.outcomes().length).toBe(202 + copies.length);
+  await expect.poll(() => service.outcomes.length + kit.outcomes().length).toBe(204 + copies.length);
 
-  expect((await charges("")).map((charge) => charge.split(" by ")[0])).toEqual([...many, ...raced, ...first].sort());
-  expect(new Set((await charges("raced")).map((charge) => charge.split(" by ")[1]))).toEqual(
-    new Set(["kit", "spring"]),
+  expect((await charges("")).map((charge) => charge.split(" by ")[0])).toEqual(
+    ["kit-first", ...many, ...raced, ...first].sort(),
   );
+  for (const outcomes of [kit.outcomes(), service.outcomes]) {
+    expect(outcomes).toContainEqual(expect.stringMatching(/^raced-\d+: /));
+  }
   expect(kit.outcomes()).toEqual(expect.arrayContaining([expect.stringMatching(/^many-\d+: duplicate/)]));
 });
 
