@@ -170,7 +170,8 @@ export class MysqlDriver implements Driver<Transaction> {
     if (connection.discarded) return;
     if (connection.overdue) return void connection.release();
     this.#idle.push(connection);
-    this.#linger ??= setTimeout(() => {
+    if (this.#linger) return;
+    this.#linger = setTimeout(() => {
       this.#linger = undefined;
       for (const idle of this.#idle.splice(0)) void idle.release();
     }, LINGER_MS);
