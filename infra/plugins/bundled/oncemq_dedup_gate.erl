@@ -219,21 +219,28 @@ deliver(Gates, Message, Options) ->
 flush(Gates) -> [{Gate, oncemq_dedup_gate_client:flush(Client)} || {Gate, Client} <- Gates].
 
 forward(Gates, Message, Options) ->
-    Correlations = [Correlation || #{correlation := Correlation} <- [Options], Correlation =/= undefined],
-    Deliver = fun({Gate, Client}, {Actions, Served}) ->
-        Name = amqqueue:get_name(Gate),
-        case publish_settings(Name, Client) of
-            {ok, #{target := Target}} when is_map_key(Target, Served) ->
-                {{Gate, Client}, {oncemq_dedup_gate_client:answer(Name, settled, Correlations) ++ Actions, Served}};
-            {ok, #{target := Target} = Settings} ->
-                {Next, More} = oncemq_dedup_gate_client:publish(Settings, Message, Correlations, Client),
-                {{Gate, Next}, {More ++ Actions, Served#{Target => true}}};
-            not_found ->
-                {{Gate, Client}, {oncemq_dedup_gate_client:answer(Name, down, Correlations) ++ Actions, Served}}
-        end
+    Found = [{Gate, Client, publish_settings(amqqueue:get_name(Gate), Client)} || {Gate, Client} <- Gates],
+    TargetOf = fun
+        ({_, _, {ok, #{target := Target}}}) -> Target;
+        ({_, _, not_found}) -> none
     end,
-    {Clients, {Actions, _}} = lists:mapfoldl(Deliver, {[], #{}}, Gates),
-    {Clients, Actions}.
+    Results = [forward_once(Group, Message, Options) || _ := Group <- maps:groups_from_list(TargetOf, Found)],
+    {Clients, Actions} = lists:unzip(Results),
+    {lists:append(Clients), lists:append(Actions)}.
+
+%% Every gate of the target gives the target's answer. At-least-once dead-lettering keeps each queue's answer, and never
+%% sends the message again to one that has confirmed it.
+forward_once([{Gate, Client, Found} | Others] = Group, Message, Options) ->
+    Confirms = [
+        {amqqueue:get_name(Each), Correlation}
+     || #{correlation := Correlation} <- [Options], Correlation =/= undefined, {Each, _, _} <- Group
+    ],
+    {Next, Actions} =
+        case Found of
+            {ok, Settings} -> oncemq_dedup_gate_client:publish(Settings, Message, Confirms, Client);
+            not_found -> {Client, oncemq_dedup_gate_client:answer(down, Confirms)}
+        end,
+    {[{Gate, Next} | [{Other, Unchanged} || {Other, Unchanged, _} <- Others]], Actions}.
 
 publish_settings(Name, Client) ->
     case oncemq_dedup_gate_client:batch_settings(Client) of

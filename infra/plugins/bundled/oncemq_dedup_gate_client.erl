@@ -3,7 +3,7 @@
 
 -include_lib("rabbit_common/include/rabbit.hrl").
 
--export([new/1, close/1, batch_settings/1, publish/4, flush/1, handle_event/2, answer/3, outstanding/1]).
+-export([new/1, close/1, batch_settings/1, publish/4, flush/1, handle_event/2, answer/2, outstanding/1]).
 -export_type([state/0, outcome/0]).
 
 %% Flow control. A publish stays outstanding until the target has answered, so a slow target blocks the channel.
@@ -12,7 +12,7 @@
 
 -record(client, {
     gate :: rabbit_amqqueue:name(),
-    outstanding = #{} :: #{Id :: integer() => {Server :: pid(), correlations()}},
+    outstanding = #{} :: #{Id :: integer() => {Server :: pid(), confirms()}},
     %% The outstanding publishes that have not been sent to the server yet, newest first.
     batch = none :: {oncemq_dedup_gate:settings(), Server :: pid(), [oncemq_dedup_gate_server:publish()]} | none,
     monitors = #{} :: #{Server :: pid() => reference()},
@@ -22,8 +22,8 @@
 -opaque state() :: #client{}.
 %% A confirm, or the reason for a nack.
 -type outcome() :: settled | maxlen | down | atom().
-%% Empty for a publisher that wants no confirm.
--type correlations() :: [rabbit_queue_type:correlation()].
+%% One for each gate of the target that a publish reached. Empty for a publisher that wants no confirm.
+-type confirms() :: [{Gate :: rabbit_amqqueue:name(), rabbit_queue_type:correlation()}].
 
 -spec new(rabbit_amqqueue:name()) -> state().
 new(Gate) ->
@@ -45,26 +45,26 @@ outstanding(#client{outstanding = Outstanding}) -> map_size(Outstanding).
 batch_settings(#client{batch = {Settings, _, _}}) -> {ok, Settings};
 batch_settings(_NoBatch) -> none.
 
--spec publish(oncemq_dedup_gate:settings(), mc:state(), correlations(), State) ->
+-spec publish(oncemq_dedup_gate:settings(), mc:state(), confirms(), State) ->
     {State, rabbit_queue_type:actions()}
 when
     State :: state() | stateless.
-publish(Settings, Message, _Correlations, stateless) ->
+publish(Settings, Message, _Confirms, stateless) ->
     maybe
         {Server, _Id, Publish} ?= prepare(Settings, Message, none, none),
         oncemq_dedup_gate_server:submit(Server, [Publish])
     end,
     {stateless, []};
-publish(Settings, Message, Correlations, #client{gate = Gate, outstanding = Outstanding, batch = Batch} = Client) ->
+publish(Settings, Message, Confirms, #client{gate = Gate, outstanding = Outstanding, batch = Batch} = Client) ->
     case prepare(Settings, Message, {self(), Gate}, Batch) of
         {Server, Id, Publish} ->
             Added = Client#client{
-                outstanding = Outstanding#{Id => {Server, Correlations}},
+                outstanding = Outstanding#{Id => {Server, Confirms}},
                 batch = {Settings, Server, [Publish | unsent(Batch)]}
             },
-            regulate([], send_or_gather(Correlations, monitor_server(Server, Added)));
+            regulate([], send_or_gather(Confirms, monitor_server(Server, Added)));
         refused ->
-            {Client, answer(Gate, down, Correlations)}
+            {Client, answer(down, Confirms)}
     end.
 
 prepare(#{target := #resource{name = TargetName} = Target, window_ms := Window}, Message, ReplyTo, Batch) ->
@@ -86,13 +86,13 @@ unsent({_, _, Publishes}) -> Publishes.
 
 %% A busy publisher sends in batches, which wakes the server less often. A message that wants no confirm goes at once,
 %% because its publisher may exit without closing this state.
-send_or_gather(Correlations, #client{outstanding = All} = Client) when Correlations =:= []; map_size(All) =:= 1 ->
+send_or_gather(Confirms, #client{outstanding = All} = Client) when Confirms =:= []; map_size(All) =:= 1 ->
     flush(Client);
-send_or_gather(_Correlations, #client{gate = Gate, batch = {_, _, [_First]}} = Client) ->
+send_or_gather(_Confirms, #client{gate = Gate, batch = {_, _, [_First]}} = Client) ->
     %% This goes behind the publishes that are already in the process's mailbox.
     gen_server:cast(self(), {queue_event, Gate, flush}),
     Client;
-send_or_gather(_Correlations, Client) ->
+send_or_gather(_Confirms, Client) ->
     Client.
 
 -spec flush(State) -> State when State :: state() | stateless.
@@ -116,9 +116,9 @@ monitor_server(Server, #client{gate = Gate, monitors = Monitors} = Client) ->
     Client#client{monitors = Monitors#{Server => monitor(process, Server, [{tag, {'DOWN', Gate}}])}}.
 
 -spec handle_event(term(), state()) -> {state(), rabbit_queue_type:actions()}.
-handle_event({answered, Outcome, Ids}, #client{gate = Gate, outstanding = Outstanding} = Client) ->
-    Correlations = [Correlation || Id <- Ids, #{Id := {_, [Correlation]}} <- [Outstanding]],
-    regulate(answer(Gate, Outcome, Correlations), Client#client{outstanding = maps:without(Ids, Outstanding)});
+handle_event({answered, Outcome, Ids}, #client{outstanding = Outstanding} = Client) ->
+    Confirms = [Confirm || Id <- Ids, #{Id := {_, OfPublish}} <- [Outstanding], Confirm <- OfPublish],
+    regulate(answer(Outcome, Confirms), Client#client{outstanding = maps:without(Ids, Outstanding)});
 handle_event(flush, Client) ->
     {flush(Client), []};
 handle_event({down, Server, _Reason}, #client{outstanding = Outstanding, monitors = Monitors} = Client) ->
@@ -127,10 +127,13 @@ handle_event({down, Server, _Reason}, #client{outstanding = Outstanding, monitor
 handle_event(_ForAnEarlierQueueOfThisName, Client) ->
     {Client, []}.
 
--spec answer(rabbit_amqqueue:name(), outcome(), correlations()) -> rabbit_queue_type:actions().
-answer(_Gate, _Outcome, []) -> [];
-answer(Gate, settled, Correlations) -> [{settled, Gate, Correlations}];
-answer(Gate, Reason, Correlations) -> [oncemq_dedup_series:rejected(Gate, Reason, Correlations)].
+-spec answer(outcome(), confirms()) -> rabbit_queue_type:actions().
+answer(Outcome, Confirms) ->
+    ByGate = maps:groups_from_list(fun({Gate, _}) -> Gate end, fun({_, Correlation}) -> Correlation end, Confirms),
+    [action(Gate, Outcome, Correlations) || Gate := Correlations <- ByGate].
+
+action(Gate, settled, Correlations) -> {settled, Gate, Correlations};
+action(Gate, Reason, Correlations) -> oncemq_dedup_series:rejected(Gate, Reason, Correlations).
 
 regulate(Actions, #client{gate = Gate, blocked = Blocked} = Client) ->
     case outstanding(Client) of

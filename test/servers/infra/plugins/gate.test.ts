@@ -6,6 +6,8 @@ import { type Broker, KEY, sandbox, transaction } from "./client.ts";
 import { EMPTY_KEYS, KEY_PAIRS, ODD_KEYS, onEachSeries, range, tally } from "./conformance.ts";
 import { addGate, consumeAll, fill, gateArguments, gated, ONE_MESSAGE, QUORUM } from "./gate.ts";
 
+const AT_LEAST_ONCE = { ...QUORUM, "x-dead-letter-strategy": "at-least-once", "x-overflow": "reject-publish" };
+
 onEachSeries("a gate on one node", (series) => {
   let broker: Broker;
   beforeAll(async () => void (broker = await sharedBroker("bundled", series)));
@@ -181,7 +183,7 @@ onEachSeries("a gate on one node", (series) => {
 
   test.for([
     ["at most once", {}],
-    ["at least once", { ...QUORUM, "x-dead-letter-strategy": "at-least-once", "x-overflow": "reject-publish" }],
+    ["at least once", AT_LEAST_ONCE],
   ] as const)("filters what is dead-lettered to it %s", async ([, args]) => {
     const client = await open();
     const { gate, target } = await gated(client);
@@ -191,6 +193,28 @@ onEachSeries("a gate on one node", (series) => {
     for (const key of [...range(50).map(() => "k"), "last"]) await client.send(source, key);
     await expect.poll(() => client.count(target)).toBeGreaterThanOrEqual(2);
     expect(await client.drain(target)).toEqual(["k", "last"]);
+  });
+
+  test("refuses through both gates of a target, so that a dead letter is stored after either is deleted", async () => {
+    const client = await open();
+    const witness = await client.queue({});
+    const targets = [];
+    for (const deleted of [0, 1]) {
+      const target = await client.queue({ ...QUORUM, ...ONE_MESSAGE });
+      const gates = [await client.queue(gateArguments(target), `${target}.a`)];
+      gates.push(await client.queue(gateArguments(target), `${target}.b`));
+      await fill(client, target);
+      for (const queue of [...gates, witness]) await client.channel.bindQueue(queue, "amq.direct", target);
+      const deadLetters = { "x-dead-letter-exchange": "amq.direct", "x-dead-letter-routing-key": target };
+      await client.send(await client.queue({ ...AT_LEAST_ONCE, ...deadLetters, "x-message-ttl": 0 }), "k");
+      await expect.poll(() => client.drain(witness)).toEqual(["k"]);
+      // This is behind the dead letter, which has therefore been refused too.
+      expect(await client.send(gates[0]!, "later")).toBe("nack");
+      await client.channel.deleteQueue(gates[deleted]!);
+      await client.channel.purgeQueue(target);
+      targets.push(target);
+    }
+    for (const target of targets) await expect.poll(() => client.drain(target)).toEqual(["k"]);
   });
 
   test("passes a message that its target dead-letters back to it, unless that is an endless cycle", async () => {
