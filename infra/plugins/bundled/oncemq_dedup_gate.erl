@@ -210,8 +210,8 @@ supports_stateful_delivery() -> true.
 %% keeps a batch, which a later message through the other could overtake.
 -spec deliver([{amqqueue:target(), client() | stateless}], mc:state(), rabbit_queue_type:delivery_options()) ->
     {[{amqqueue:target(), client() | stateless}], actions()}.
-deliver([_] = Gate, Message, Options) ->
-    forward(Gate, Message, Options);
+deliver([{Gate, Client}], Message, Options) ->
+    forward_once([{Gate, Client, publish_settings(amqqueue:get_name(Gate), Client)}], Message, Options);
 deliver(Gates, Message, Options) ->
     {Clients, Actions} = forward(flush(Gates), Message, Options),
     {flush(Clients), Actions}.

@@ -7,8 +7,8 @@
 -export_type([state/0, outcome/0]).
 
 %% Flow control. A publish stays outstanding until the target has answered, so a slow target blocks the channel.
--define(BLOCK_AT, 256).
--define(UNBLOCK_AT, 128).
+-define(BLOCK_AT, 1024).
+-define(UNBLOCK_AT, 512).
 
 -record(client, {
     gate :: rabbit_amqqueue:name(),

@@ -212,9 +212,9 @@ onEachSeries("a gate on three nodes", (series) => {
       spawn(ra, delete_cluster, [Members, 120000])`,
     );
     const answers = sendAll(first, gate, keysFrom("k", 3000));
-    await expect.poll(unconfirmed).toBeGreaterThanOrEqual(256);
+    await expect.poll(unconfirmed).toBeGreaterThanOrEqual(1024);
     await expect.poll(() => evaluate(node(0), "rabbit_networking:connection_info_all([state])")).toContain("flow");
-    expect(await unconfirmed()).toBeLessThan(1000);
+    expect(await unconfirmed()).toBeLessThan(1750);
 
     await evaluate(node(0), `[sys:resume(Member) || Member <- ${members}]`);
     expect(await answers).toEqual({ nack: 3000 });
