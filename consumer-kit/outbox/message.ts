@@ -23,11 +23,11 @@ export function toRow(
   if (`${exchange}${routingKey}${messageId}`.includes("\0")) {
     throw new TypeError("The outbox cannot store a NUL character in an exchange, a routing key or a message id");
   }
-  const { contentEncoding, correlationId, replyTo, type, appId, priority, timestamp, expirationMs, timeoutMs } = given;
+  // `timeoutMs` is not stored: one that is too short for the broker would keep the row in the table for ever.
+  const { contentEncoding, correlationId, replyTo, type, appId, priority, timestamp, expirationMs } = given;
   const options: PublishOptions = {
     contentType: message.options.contentType,
     ...{ contentEncoding, correlationId, replyTo, type, appId, priority, timestamp, expirationMs },
-    timeoutMs: timeoutMs === undefined ? undefined : requireInteger("timeoutMs", timeoutMs),
     key: given.key === undefined ? undefined : String(given.key),
     resend: given.resend || undefined,
     headers: given.headers && { ...message.options.headers, [BROKER_KEY_HEADER]: undefined },
