@@ -57,7 +57,7 @@ function digest(value: unknown): string {
 
 type Pod = Omit<types.input.core.v1.PodSpec, "volumes"> & { volumes: Volume[] };
 
-export function podTemplate(
+function podTemplate(
   group: Group,
   annotations: Record<string, string>,
   pod: Pod,
