@@ -284,10 +284,13 @@ export async function conformance(dialect: Dialect) {
     ] as const)("a commit whose %s is lost takes effect once", async (_, action, outcome, effect) => {
       const proxy = await relay(db.url);
       const { kit, deliver, write, effects } = await setUp({ url: proxy.url });
-      await deliver(async (tx, run) => {
-        await write(tx, `run ${run}`);
-        if (run === 1) proxy.toServer = onFirst("COMMIT", action);
-      });
+      await deliver(
+        async (tx, run) => {
+          await write(tx, `run ${run}`);
+          if (run === 1) proxy.toServer = onFirst(db.name === "MySQL" ? "XA COMMIT" : "COMMIT", action);
+        },
+        { guard: inbox({ pruneIntervalMs: 0 }) },
+      ); // Pruning commits too.
       expect(await kit.settled(1)).toEqual([outcome]);
       expect(await effects()).toEqual([effect]);
     });
