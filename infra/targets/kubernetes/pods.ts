@@ -57,11 +57,7 @@ function digest(value: unknown): string {
 
 type Pod = Omit<types.input.core.v1.PodSpec, "volumes"> & { volumes: Volume[] };
 
-function podTemplate(
-  group: Group,
-  annotations: Record<string, string>,
-  pod: Pod,
-): types.input.core.v1.PodTemplateSpec {
+function podTemplate(group: Group, annotations: Record<string, string>, pod: Pod): types.input.core.v1.PodTemplateSpec {
   const { pullSecrets, nodeSelector, tolerations, assignedUser } = group.placement;
   return {
     metadata: { labels: metadata(group).labels, annotations },
