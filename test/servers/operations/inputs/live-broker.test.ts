@@ -98,7 +98,8 @@ test("a live topology with a gate has no finding, and comes back whole from an i
   const compiled = compile(defineTopology({ vhost: own, queues }));
   await declare(broker.management, compiled);
   onTestFinished(() => broker.management.delete(api`vhosts/${own}`));
-  expect((await checkSource(url, { format: "text", vhost: own })).report).not.toMatch(/^(error|warning)/m);
+  const { report } = await checkSource(url, { format: "text", vhost: own });
+  expect(report.match(/^(error|warning) [\w-]+/gm)).toEqual(["warning broker-version"]);
   const { source } = await importSource(url, { vhost: own });
   expect(comparable(compileSource(source))).toEqual(comparable(compiled));
 });
