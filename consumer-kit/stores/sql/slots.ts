@@ -19,6 +19,11 @@ export class Slots {
     return this.#lines.size > 0;
   }
 
+  /** Whether a transaction has lately timed out on a lock. */
+  get congested(): boolean {
+    return performance.now() < this.#congestedUntil;
+  }
+
   /** Each line is then served from both ends, so that a new message does not wait for every older one to time out. */
   noteLockTimeout(): void {
     this.#congestedUntil = performance.now() + CONGESTED_MS;
@@ -42,7 +47,7 @@ export class Slots {
     const [first] = this.#lines;
     if (!first) return void this.#free++;
     const [owner, line] = first;
-    this.#newestNext = !this.#newestNext && performance.now() < this.#congestedUntil;
+    this.#newestNext = !this.#newestNext && this.congested;
     const next = this.#newestNext ? line.pop() : line.shift();
     // A line keeps its turn for one from each end.
     if (line.length === 0 || !this.#newestNext) this.#lines.delete(owner);

@@ -9,7 +9,7 @@ import type { Session } from "./session.ts";
 import type { SqlStore } from "./store.ts";
 
 const MAX_CONTENDED_TRIES = 5;
-/** A lost connection, or a timeout while the server was silent, does not use up a retry. After this many, it does. */
+/** A lost connection, or a timeout that the server may have caused, does not use up a retry. After this many, it does. */
 const MAX_INTERRUPTIONS = 5;
 /** A message that waits longer for a lock gives up its connection, and waits on as one of a few "patient" ones. */
 const LOCK_WAIT_MS = 1000;
@@ -130,11 +130,13 @@ export class Transactions {
     run: HandlerRun | undefined,
     patient: boolean,
   ): Promise<Setback | undefined> {
-    const { dialect, monitor } = this.#store;
+    const { dialect, monitor, slots } = this.#store;
     const timedOut = run !== undefined && thrown instanceof HandlerTimeoutError;
-    // If the statement is waiting for a lock, the server says so by then.
+    let gotLockLate = false;
+    // If the statement is waiting for a lock, the server says so by then, unless the lock is released first.
     if (timedOut && run.current && !patient) {
       await endsWithin(run.current.since + LOCK_WAIT_MS + LOCK_WAIT_SLACK_MS - performance.now(), run.current.ended);
+      gotLockLate = slots.congested && !run.current;
     }
     let fatal = session.fatalError;
     // Under an ORM the monitor waits for the pool, so a pool full of slow handlers looks like a silent server.
@@ -163,7 +165,7 @@ export class Transactions {
       return { kind, error, reachedHandler: run !== undefined };
     }
     // It may have spent its time waiting for a lock. Its next try cannot wait for long, and so will tell.
-    if (timedOut && patient && !fatal) return this.#hold(jobs);
+    if (timedOut && !fatal && (patient || (gotLockLate && !this.#interruptedTooOften(jobs)))) return this.#hold(jobs);
     throw error;
   }
 

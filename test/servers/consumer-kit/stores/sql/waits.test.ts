@@ -42,6 +42,28 @@ describe.each(await bothDatabases(stack))("on $name", (db) => {
     },
   );
 
+  test("a handler that gets a contended row just after its timeout is not charged", async () => {
+    const q = await stack.line();
+    await db.rows("CREATE TABLE late (id INT PRIMARY KEY, n INT)");
+    await db.rows("INSERT INTO late VALUES (1, 0)");
+    const holder = await db.open(1).borrow();
+    await holder.query("BEGIN");
+    await holder.query("SELECT * FROM late FOR UPDATE");
+    const kit = await q.kit(db.open().options);
+    const timedOut = gate();
+    await kit.consume(q.name, { guard: inbox(), timeoutMs: 300 }, (m, { tx, signal }) => {
+      if (m.messageId === "b") signal.addEventListener("abort", () => timedOut.open());
+      return tx.query("UPDATE late SET n = n + 1 WHERE id = 1");
+    });
+    await q.send({ messageId: "a" });
+    await expect.poll(() => kit.seen.outcomes.map((outcome: any) => outcome.status)).toContain("busy");
+    await q.send({ messageId: "b" });
+    await timedOut.opened;
+    await holder.query("COMMIT").finally(() => holder.release());
+    expect(await kit.settled(2)).toEqual(["processed", "processed"]);
+    expect(await db.rows("SELECT n FROM late")).toEqual([{ n: 2 }]);
+  });
+
   test("a batch that waits for a row is taken apart, so that its other messages go on", async () => {
     const q = await stack.line();
     await db.rows("CREATE TABLE held (id VARCHAR(9) PRIMARY KEY, n INT)");
