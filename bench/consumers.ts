@@ -43,12 +43,12 @@ async function withKit({ kit }: Workbench, tally: Tally, start: () => Promise<Co
 }
 
 const withInbox =
-  (xa: boolean): Start =>
+  (xa: boolean, orderBy?: (message: { body: Payment }) => string): Start =>
   (bench, tally) =>
     withKit(bench, tally, () =>
       bench.kit.consume<Payment, { tx: Transaction }>(
         QUEUE,
-        { guard: inbox({ xa }), prefetch: PREFETCH },
+        { guard: inbox({ xa }), orderBy, prefetch: PREFETCH },
         ({ body }, { tx }) => {
           tally.handled(body);
           return tx.execute(INSERT, [body.id, body.amount]);
@@ -106,6 +106,8 @@ export const consumers = {
 
   inbox: withInbox(true),
   plainInbox: withInbox(false),
+  /** The ids are random, so each message falls on any of 1,000 keys. */
+  ordered: withInbox(true, ({ body }) => String(parseInt(body.id.slice(0, 8), 16) % 1000)),
 
   batch: (bench, tally) =>
     withKit(bench, tally, () =>

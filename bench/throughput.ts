@@ -47,12 +47,13 @@ export async function consuming(bench: Workbench, duplicates: boolean): Promise<
     assertCount("rows", Number(row?.count), duplicates ? messages / 2 : messages);
     return result;
   };
-  const { bare, redis, powertools, handwritten, inbox, plainInbox, batch } = consumers;
+  const { bare, redis, powertools, handwritten, inbox, plainInbox, ordered, batch } = consumers;
   const first = await interleave({ bare: onRedis(bare), redis: onRedis(redis), powertools: onRedis(powertools) });
   const second = await interleave({
     handwritten: onMysql(handwritten, 6000),
     inbox: onMysql(inbox, 6000),
     plainInbox: onMysql(plainInbox, 6000),
+    ordered: onMysql(ordered, 6000),
     batch: onMysql(batch, 30_000),
   });
   return {
@@ -60,6 +61,7 @@ export async function consuming(bench: Workbench, duplicates: boolean): Promise<
     redisVsPowertools: comparison(first, "redis", "powertools"),
     inboxVsHandwritten: comparison(second, "inbox", "handwritten"),
     plainInboxVsHandwritten: comparison(second, "plainInbox", "handwritten"),
+    orderedVsUnordered: comparison(second, "ordered", "inbox"),
     batchVsHandwritten: comparison(second, "batch", "handwritten"),
   };
 }

@@ -1,6 +1,7 @@
 /** The providers behind `DynamicResource`. Pulumi state refers to this file and to the names in it. */
 import { randomBytes } from "node:crypto";
 import { isDeepStrictEqual } from "node:util";
+import { rememberChoice } from "./pulumi/choices.ts";
 import { converge } from "./pulumi/converge.ts";
 import type { ProviderName } from "./pulumi/dynamic.ts";
 import { localProviders } from "./targets/local/providers.ts";
@@ -14,7 +15,8 @@ const Seed = converge<{ fixed: Record<string, string> }, string>({
       "Put oncemq:passwords back as it was. The apps' passwords can be changed."
     );
   },
-  apply: (_spec, seed) => seed ?? randomBytes(32).toString("hex"),
+  apply: (_spec, seed) =>
+    seed ?? rememberChoice<string>("seed", (earlier) => earlier ?? randomBytes(32).toString("hex")),
 });
 
 export const providers = { Seed, ...localProviders } satisfies Record<ProviderName, unknown>;

@@ -1,15 +1,22 @@
 import { existsSync, readdirSync } from "node:fs";
+import { rm } from "node:fs/promises";
 import { join, relative } from "node:path";
+import { CHOICES_VARIABLE } from "../../infra/pulumi/choices.ts";
 import { removeServers } from "../../infra/targets/local/groups.ts";
 import { processesUnder, runningPid, terminate } from "../../infra/supervisor/processes.ts";
 import { stop } from "../../infra/supervisor/server.ts";
 import { packagePath } from "../../infra/base/package.ts";
 import { projectRoot, serversPath } from "../../infra/base/project.ts";
 import { progress, withSpinner } from "../support/terminal.ts";
+import type { RunOptions } from "./engine.ts";
 import { shortReport, StepLog, withoutSteps } from "./engine-output.ts";
 import type { Stack } from "./stack.ts";
 
 const UNATTENDED = ["--yes", "--suppress-outputs", "--suppress-permalink=true"];
+
+/** The engine otherwise writes the whole state twice for each resource, which takes quadratic time. */
+const ONE_CHECKPOINT = { PULUMI_EXPERIMENTAL: "true", PULUMI_SKIP_CHECKPOINTS: "true" };
+const MANY_RESOURCES = 200;
 
 /**
  * Brings the stack in line with the program. A preview always comes first, because the policy pack can block a change
@@ -22,19 +29,29 @@ export async function up(stack: Stack, { refresh = false, verbose = false } = {}
   }
   await stack.pulumi(["stack", "select", "--create"]);
   const flags = refresh ? ["--refresh"] : [];
-  if (stack.target === "local") {
-    progress(`Previewing stack "${stack.name}" under the policy pack`);
-    const plan = await preview(stack, { flags });
-    if (/^Resources:\n +\d+ unchanged$/m.test(plan) && !refresh && !stack.unfinished) {
-      console.log(verbose ? withoutSteps(plan).trim() : shortReport(plan));
-      return;
-    }
-    progress("Starting the servers and declaring the topology");
-    flags.push("--skip-preview");
-  } else {
+  if (stack.target !== "local") {
     progress(`Previewing stack "${stack.name}" under the policy pack, and updating it`);
+    return apply(stack, ["up", ...policyPack(), ...flags], verbose);
   }
-  await apply(stack, ["up", ...policyPack(), ...flags], verbose);
+  progress(`Previewing stack "${stack.name}" under the policy pack`);
+  const plan = await preview(stack, { flags });
+  if (/^Resources:\n +\d+ unchanged$/m.test(plan) && !refresh && !stack.unfinished) {
+    console.log(verbose ? withoutSteps(plan).trim() : shortReport(plan));
+    return;
+  }
+  progress("Starting the servers and declaring the topology");
+  const choices = serversPath(stack.name, "choices");
+  const env = { [CHOICES_VARIABLE]: choices, ...(isLargeFirstUp(plan) && ONE_CHECKPOINT) };
+  await apply(stack, ["up", ...policyPack(), ...flags, "--skip-preview"], verbose, env);
+  await rm(choices, { recursive: true, force: true });
+}
+
+/**
+ * Such an update can do without checkpoints. It deletes nothing, and if it is killed, the next `up` declares the same
+ * objects again, on the same servers.
+ */
+function isLargeFirstUp(plan: string): boolean {
+  return Number(/^Resources:\n +\+ (\d+) to create$(?!\n +\S)/m.exec(plan)?.[1]) > MANY_RESOURCES;
 }
 
 /** Runs a preview under the policy pack, and prints nothing. It throws with the findings when they block the update. */
@@ -47,10 +64,10 @@ export function preview(
 }
 
 /** Runs a command that changes resources. It prints a summary, or with `verbose` all that Pulumi prints. */
-async function apply(stack: Stack, args: string[], verbose: boolean): Promise<void> {
-  if (verbose) return void (await stack.pulumi([...args, ...UNATTENDED], { show: true }));
+async function apply(stack: Stack, args: string[], verbose: boolean, env?: RunOptions["env"]): Promise<void> {
+  if (verbose) return void (await stack.pulumi([...args, ...UNATTENDED], { env, show: true }));
   const steps = new StepLog();
-  const run = stack.pulumi([...args, ...UNATTENDED, "--color=never"], { onLine: (line) => steps.add(line) });
+  const run = stack.pulumi([...args, ...UNATTENDED, "--color=never"], { env, onLine: (line) => steps.add(line) });
   const output = await withSpinner(run, () => steps.status())
     .finally(() => steps.changes() && console.log(steps.changes()))
     .catch(throwFindings);

@@ -1,8 +1,9 @@
 import { spawn } from "node:child_process";
 import { once } from "node:events";
-import { writeFileSync } from "node:fs";
+import { existsSync, readFileSync, writeFileSync } from "node:fs";
 import { createServer } from "node:net";
 import { afterAll, beforeAll, describe, expect, it, onTestFinished } from "vitest";
+import { managementAt } from "../../infra/targets/local/rabbitmq.ts";
 import { managementOf, withMysql } from "../../operations/support/clients.ts";
 import { gateArguments } from "../../topology/gates.ts";
 import { ONE_OF_EACH, project, type Project, stockPulumi } from "../support/project.ts";
@@ -130,6 +131,30 @@ describe("two projects side by side, with one server of each kind", { timeout: 4
     expect(observe.processesOf(first)).toEqual([]);
     expect((await first.oncemq(["env"])).all).toContain("is not up");
   });
+});
+
+it("finishes a large first up that was killed before it wrote any state", { timeout: 400_000 }, async () => {
+  const names = Array.from({ length: 34 }, (_, index) => `queue-${index}`);
+  const queues = Object.fromEntries(names.map((name) => [name, { dedupe: true, bind: { orders: name } }]));
+  const stack = project({ topology: { ...topology, queues, apps: { billing: { consumes: names } } } });
+  onTestFinished(stack.remove);
+  const groups = () =>
+    ["rabbitmq", "redis", "mysql"].map((kind) => readFileSync(observe.serverDir(stack, `${kind}/spec.json`), "utf8"));
+  await interruptUp(stack, "SIGKILL", async () => {
+    const { nodes, administrator } = JSON.parse(readFileSync(observe.serverDir(stack, "rabbitmq/spec.json"), "utf8"));
+    const declared = () =>
+      managementAt(nodes[0].management, administrator)
+        .get<unknown[]>("queues")
+        .catch(() => []);
+    await expect.poll(async () => (await declared()).length, { timeout: 240_000 }).toBeGreaterThan(0);
+  });
+  const before = groups();
+  expect(JSON.parse((await stack.ok("pulumi", "stack", "export")).stdout).deployment?.resources).toBeUndefined();
+
+  expect((await stack.ok("up", "--no-demo")).all).toMatch(/ok +Topology +\d+ queues/);
+  expect(groups()).toEqual(before);
+  expect(existsSync(observe.serverDir(stack, "choices"))).toBe(false);
+  await stack.ok("pulumi", "preview", "--expect-no-changes");
 });
 
 describe.skipIf(!stockPulumi)("under the stock CLI (needs ONCEMQ_STOCK_PULUMI)", { timeout: 600_000 }, () => {

@@ -1,6 +1,7 @@
 import { PLUGINS } from "../../../policies/plugins.ts";
 import { liveGates } from "../../clients/gates.ts";
 import { appSql, appUsers, removeAppSql, rotatedAppSql } from "../../config/mysql.ts";
+import { rememberChoice } from "../../pulumi/choices.ts";
 import { converge } from "../../pulumi/converge.ts";
 import type { Login } from "../../base/environment.ts";
 import { serversPath } from "../../base/project.ts";
@@ -13,10 +14,12 @@ import { isCurrent } from "../../supervisor/server.ts";
 
 /** A separate resource, so that the servers' addresses stay known in a preview that restarts them. */
 const Ports = converge<{ names: string[] }, Record<string, number>>({
-  async apply({ names }, previous = {}) {
-    const fresh = await freePorts(names.length, Object.values(previous));
-    return Object.fromEntries(names.map((name, index) => [name, previous[name] ?? (fresh[index] as number)]));
-  },
+  apply: ({ names }, stored) =>
+    rememberChoice<Record<string, number>>("ports", async (earlier) => {
+      const previous = stored ?? earlier ?? {};
+      const fresh = await freePorts(names.length, Object.values(previous));
+      return Object.fromEntries(names.map((name, index) => [name, previous[name] ?? (fresh[index] as number)]));
+    }),
 });
 
 /** The settings that cannot change once a group has data on disk. */
