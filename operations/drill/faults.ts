@@ -1,11 +1,10 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { type Server, start, stop } from "../../infra/supervisor/server.ts";
+import type { Load } from "./load.ts";
 import type { FaultKind } from "./options.ts";
 import type { LocalServers } from "./servers.ts";
-import type { Traffic } from "./traffic.ts";
 import { CONSUMER_MOMENTS } from "./workers/protocol.ts";
 import type { Worker } from "./workers/worker.ts";
-import { ROUTES } from "./workload.ts";
 
 /** What a fault can strike. */
 export interface Scene {
@@ -13,7 +12,9 @@ export interface Scene {
   servers: LocalServers;
   publishers: Worker[];
   consumers: Worker[];
-  traffic: Traffic;
+  traffic: Load;
+  /** The queues whose nodes are struck in turn, each with the words for its node in a report. */
+  queues: readonly (readonly [name: string, role: string])[];
   /** Aborts when the drill ends early. A server that was struck is brought back even so. */
   signal: AbortSignal;
 }
@@ -35,10 +36,6 @@ export const HEARTBEAT_SECONDS = 4;
 const FREEZE_MS = 14_000;
 const SURGE = 50;
 const BUILD_UP_MS = 1000;
-const BROKER_ROLES = [
-  ["dedup-queue", "the dedup queue's node"],
-  ["dedup-exchange", "the quorum queue's leader"],
-] as const;
 
 const inTurn = <T>(choices: readonly T[], turn: number): T => choices[turn % choices.length] as T;
 /** These two step through every pair of a moment and a consumer. */
@@ -82,8 +79,8 @@ export const FAULTS: Record<FaultKind, (scene: Scene, turn: number) => Promise<B
   },
 
   async "kill-broker-node"(scene, turn) {
-    const [route, role] = inTurn(BROKER_ROLES, turn);
-    const node = await scene.servers.nodeOf(scene.vhost, ROUTES[route].queue);
+    const [queue, role] = inTurn(scene.queues, turn);
+    const node = await scene.servers.nodeOf(scene.vhost, queue);
     // Consumers that keep up leave no confirmed message in the queue, and so none for the broker to lose.
     for (const consumer of scene.consumers) consumer.send({ is: "stall", ms: 2 * BUILD_UP_MS });
     scene.traffic.surge(SURGE);

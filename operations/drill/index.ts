@@ -18,7 +18,7 @@ import { schedule } from "./schedule.ts";
 import { LocalServers } from "./servers.ts";
 import { Traffic } from "./traffic.ts";
 import { Worker, type WorkerSpec } from "./workers/worker.ts";
-import { topology } from "./workload.ts";
+import { QUEUE_ROLES, topology } from "./workload.ts";
 
 const PUBLISHERS = 2;
 const CONSUMER_STYLES = ["single", "batch", "batch"];
@@ -50,7 +50,7 @@ export async function drill(stack: Stack, options: DrillOptions, abort: AbortCon
       await withMysql(scratch, (mysql) => mysql.query(LEDGER_SQL));
       const traffic = new Traffic(seed);
       const common = { env: workerEnvironment(scratch, mark), signal, onCrash: fail };
-      const scene: Scene = { vhost, servers, traffic, signal, ...cast(common, traffic, options) };
+      const scene: Scene = { vhost, servers, traffic, queues: QUEUE_ROLES, signal, ...cast(common, traffic, options) };
       const workers = [...scene.publishers, ...scene.consumers];
       try {
         await Promise.all(workers.map((worker) => worker.start()));

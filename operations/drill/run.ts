@@ -5,7 +5,6 @@ import { FAULTS, type Scene } from "./faults.ts";
 import { type DrillOptions, PART_OF } from "./options.ts";
 import { STALL_MS } from "./queues.ts";
 import { FAULT_INTERVAL_MS, type PlannedFault } from "./schedule.ts";
-import { ROUTE_NAMES } from "./workload.ts";
 
 const TICK_MS = 50;
 /** The least rate on each route, so that faults that run late still meet traffic. */
@@ -38,7 +37,7 @@ export async function run(
   }
 
   async function catchUp(issuedBy: number): Promise<void> {
-    const behind = (): boolean => [...traffic.transfers.values()].some((t) => !t.settled && t.issuedAt <= issuedBy);
+    const behind = (): boolean => traffic.isBehind(issuedBy);
     // A lost transfer never settles.
     while (Date.now() < issuedBy || (behind() && Date.now() < issuedBy + STALL_MS)) await sleep(250, 0, { signal });
   }
@@ -53,8 +52,8 @@ export async function run(
   const struck = Promise.all(lanes.values()).then(() => (striking = false));
 
   const plannedMs = plan.length * FAULT_INTERVAL_MS;
-  const perMs = Math.max(TRICKLE_PER_MS, messages / ROUTE_NAMES.length / plannedMs);
-  const short = (): boolean => traffic.transfers.size < messages;
+  const perMs = Math.max(TRICKLE_PER_MS, messages / traffic.routes / plannedMs);
+  const short = (): boolean => traffic.size < messages;
   for (let due = 0, last = startedAt; !signal.aborted && (striking || (short() && !stalled()));) {
     const now = Date.now();
     due += (now - last) * (short() || now < startedAt + plannedMs ? perMs : TRICKLE_PER_MS);

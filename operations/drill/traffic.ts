@@ -1,3 +1,4 @@
+import type { Load } from "./load.ts";
 import type { Doubt, News, Send } from "./workers/protocol.ts";
 import type { Worker } from "./workers/worker.ts";
 import { type Route, ROUTE_NAMES, type Transfer, transferOf } from "./workload.ts";
@@ -26,7 +27,8 @@ const WINDOW = 500;
 const RESEND_AFTER_MS = 1000;
 
 /** The publishers' outbox: it issues transfers, and has each publish sent again until it is accepted. */
-export class Traffic {
+export class Traffic implements Load {
+  readonly routes = ROUTE_NAMES.length;
   readonly transfers = new Map<number, Issued>();
   readonly tally: Tally = { published: 0, retried: 0, stopped: {} };
   /** When a publish was last accepted, or a delivery last finished with. */
@@ -42,6 +44,14 @@ export class Traffic {
 
   constructor(seed: number) {
     this.#seed = seed;
+  }
+
+  get size(): number {
+    return this.transfers.size;
+  }
+
+  isBehind(issuedBy: number): boolean {
+    return [...this.transfers.values()].some(({ settled, issuedAt }) => !settled && issuedAt <= issuedBy);
   }
 
   get unanswered(): number {

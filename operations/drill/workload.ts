@@ -21,6 +21,11 @@ export const ROUTES = {
 export type Route = keyof typeof ROUTES;
 export const ROUTE_NAMES = Object.keys(ROUTES) as Route[];
 
+export const QUEUE_ROLES = [
+  [ROUTES["dedup-queue"].queue, "the dedup queue's node"],
+  [ROUTES["dedup-exchange"].queue, "the quorum queue's leader"],
+] as const;
+
 /** A message's body. Its message id is `id`, as text. */
 export interface Transfer {
   id: number;
