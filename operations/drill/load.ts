@@ -20,3 +20,11 @@ export interface Load {
   /** Whether a transfer that was issued by then is still under way. */
   isBehind(issuedBy: number): boolean;
 }
+
+/** What the workers have reported. It decides nothing. */
+export interface Tally {
+  /** Deliveries that went to a delay queue. */
+  retried: number;
+  /** Copies stopped, by layer. */
+  stopped: Record<string, number>;
+}

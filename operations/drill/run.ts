@@ -1,11 +1,14 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { progress } from "../support/terminal.ts";
 import type { Fault } from "./audit.ts";
-import { FAULTS, type Scene } from "./faults.ts";
+import { CLIENT_FAULTS } from "./faults/clients.ts";
+import type { Scene } from "./faults/scene.ts";
+import { SERVER_FAULTS } from "./faults/servers.ts";
 import { type DrillOptions, PART_OF } from "./options.ts";
 import { STALL_MS } from "./queues.ts";
 import { FAULT_INTERVAL_MS, type PlannedFault } from "./schedule.ts";
 
+const FAULTS = { ...CLIENT_FAULTS, ...SERVER_FAULTS };
 const TICK_MS = 50;
 /** The least rate on each route, so that faults that run late still meet traffic. */
 const TRICKLE_PER_MS = 0.02;

@@ -1,4 +1,4 @@
-import type { DrillOptions, FaultKind } from "./options.ts";
+import { type DrillOptions, FAULT_KINDS, type FaultKind } from "./options.ts";
 import { draw } from "./random.ts";
 
 /** The mean time from one fault to the next. */
@@ -12,8 +12,25 @@ export interface PlannedFault {
   turn: number;
 }
 
+export interface Deck {
+  faults: number;
+  kinds: FaultKind[];
+}
+
+/** Leaves out the kinds that have nothing to strike, or refuses them if they were asked for by name. */
+export function deckFor({ workload, outbox, faults, only }: DrillOptions, brokerNodes: number): Deck {
+  const lacks = (kind: FaultKind): string | false =>
+    kind === "partition-broker"
+      ? brokerNodes < 2 && "a stack with several broker nodes"
+      : kind.endsWith("-relay") && (workload !== "chain" || !outbox) && "the chain workload with its outbox";
+  const impossible = only?.find(lacks);
+  if (impossible) throw new Error(`The fault ${impossible} needs ${lacks(impossible)}.`);
+  const kinds = FAULT_KINDS.filter((kind) => only?.includes(kind) ?? !lacks(kind));
+  return { faults: faults ?? 2 * kinds.length, kinds: only ? kinds : kinds.slice(0, faults) };
+}
+
 /** Deals the kinds like a deck that is shuffled anew each time it runs out, so each occurs about as often. */
-export function schedule({ seed, faults, kinds }: Pick<DrillOptions, "seed" | "faults" | "kinds">): PlannedFault[] {
+export function schedule({ seed, faults, kinds }: Deck & { seed: number }): PlannedFault[] {
   if (faults < kinds.length) {
     throw new Error(
       `${faults} faults cannot include all ${kinds.length} kinds. Raise --faults, or choose with --only.`,

@@ -16,7 +16,7 @@ const DELETE_BY_PATTERN = "for _, key in ipairs(redis.call('KEYS', ARGV[1])) do 
 export class LocalServers {
   private constructor(
     private readonly management: Management,
-    private readonly brokers: Server[],
+    readonly brokers: Server[],
     private readonly redis: Server[],
     private readonly redisSpec: RedisSpec,
     readonly mysql: Server,
@@ -56,16 +56,17 @@ export class LocalServers {
     return this.redis[this.redisSpec.ports.indexOf((await this.#primary()).port)] as Server;
   }
 
-  /** Waits for a replica to take over, if there is one, and then has the old primary join as a replica. */
-  async restoreRedis(killed: Server): Promise<void> {
-    const replaced = async (): Promise<void> => {
+  /** Waits for a replica to take over, if there is one. */
+  async redisFailover(killed: Server): Promise<void> {
+    if (this.redisSpec.ports.length === 1) return;
+    await retry(async () => {
       if ((await this.redisPrimary()) === killed) throw new Error("The Sentinels did not replace the Redis primary.");
-    };
-    try {
-      if (this.redisSpec.ports.length > 1) await retry(replaced, PATIENCE);
-    } finally {
-      await startRedis(this.redis, this.redisSpec);
-    }
+    }, PATIENCE);
+  }
+
+  /** Starts the servers that are down, and waits until the group could fail over again. */
+  restoreRedis(): Promise<void> {
+    return startRedis(this.redis, this.redisSpec);
   }
 
   /** To this vhost's consumers, the same as FLUSHALL: all their records go in one step. Other records stay. */

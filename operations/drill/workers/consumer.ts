@@ -9,16 +9,18 @@ import {
   type Transaction,
   unguarded,
 } from "../../../consumer-kit/index.ts";
-import { writeEntries } from "../ledger.ts";
+import { writeEntries } from "../ledger/table.ts";
 import type { GuardName } from "../options.ts";
-import { ROUTES, type Transfer } from "../workload.ts";
+import { ROUTES, type Transfer } from "../ledger/workload.ts";
 import { openKit, reach, report, serve, stall } from "./inside.ts";
 import { setnx } from "./setnx.ts";
 
 type Context = { tx?: Transaction };
 
 const [guardName, style] = process.argv.slice(2) as [GuardName, "single" | "batch"];
-const guard: Guard<Context, Transfer> = { layered: layered(), redis: redisGuard(), none: unguarded(), setnx }[
+/** Outlasts a freeze. With the default of two minutes, each vanished host would hold its inbox rows for that long. */
+const inbox = { idleTimeoutMs: 20_000 };
+const guard: Guard<Context, Transfer> = { layered: layered({ inbox }), redis: redisGuard(), none: unguarded(), setnx }[
   guardName
 ];
 /** For the guards that bring no transaction. It connects on first use. */

@@ -4,9 +4,9 @@ import { writeFileSync } from "node:fs";
 import type { Socket } from "node:net";
 import { createInterface } from "node:readline";
 import { setTimeout as sleep } from "node:timers/promises";
-import { connect, type Kit } from "../../../consumer-kit/index.ts";
+import { connect, type ConnectOptions, type Kit } from "../../../consumer-kit/index.ts";
 import { retry } from "../../../infra/base/wait.ts";
-import { type Moment, type News, type Order, REPORT_FD, type Send, type Strike } from "./protocol.ts";
+import { type Moment, type News, type Order, REPORT_FD, type Strike } from "./protocol.ts";
 
 const sockets = new Set<Socket>();
 subscribe("net.client.socket", (message) => {
@@ -40,21 +40,21 @@ export function reach(moment: Moment): void {
   for (const socket of sockets) socket.destroy(Object.assign(new Error("read ECONNRESET"), { code: "ECONNRESET" }));
 }
 
-export async function openKit(): Promise<Kit> {
+export async function openKit(options?: Pick<ConnectOptions, "relay" | "database">): Promise<Kit> {
   // A stack with one broker node may have it down just now.
-  const kit = await retry(() => connect(), { timeoutMs: 120_000 });
+  const kit = await retry(() => connect(options), { timeoutMs: 120_000 });
   for (const expected of ["problem", "storeError"] as const) kit.on(expected, () => undefined);
   return kit;
 }
 
 /** Obeys the drill until it closes our standard input, as it also does by dying. */
-export async function serve(kit: Kit, publish?: (sends: Send[]) => void): Promise<void> {
+export async function serve(kit: Kit, obey?: (order: Order) => void): Promise<void> {
   report({ is: "ready" });
   for await (const line of createInterface({ input: process.stdin })) {
     const order = JSON.parse(line) as Order;
     if (order.is === "strike") armed = order;
     else if (order.is === "stall") stall = sleep(order.ms);
-    else publish?.(order.sends);
+    else obey?.(order);
   }
   await kit.close({ timeoutMs: 5000 });
 }

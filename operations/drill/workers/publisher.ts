@@ -1,6 +1,6 @@
 /** A publisher process. It keeps nothing: the drill is its outbox, and hands it again whatever it did not get accepted. */
 import { PublishError } from "../../../consumer-kit/index.ts";
-import { ROUTES, ROUTING_KEY } from "../workload.ts";
+import { ROUTES, ROUTING_KEY } from "../ledger/workload.ts";
 import { openKit, reach, report, serve } from "./inside.ts";
 import type { Send } from "./protocol.ts";
 
@@ -19,4 +19,4 @@ async function publish({ ticket, transfer, resend }: Send): Promise<void> {
   }
 }
 
-await serve(kit, (sends) => sends.forEach((send) => void publish(send)));
+await serve(kit, (order) => order.is === "send" && order.sends.forEach((send) => void publish(send)));

@@ -8,7 +8,8 @@ import { type News, type Order, REPORT_FD, type Strike } from "./protocol.ts";
 
 export interface WorkerSpec {
   name: string;
-  module: "publisher" | "consumer";
+  /** A file in this folder, without its extension. */
+  module: string;
   args: string[];
   env: Environment;
   /** Aborts when the drill ends early. */
@@ -28,6 +29,9 @@ export class Worker {
   #child: ChildProcess | undefined;
   #ended: Promise<unknown> = Promise.resolve();
   #mayEnd = false;
+  #armed = false;
+  /** Frozen processes that `replace` has left behind. */
+  readonly #abandoned = new Map<ChildProcess, Promise<unknown>>();
 
   constructor(spec: WorkerSpec) {
     this.name = spec.name;
@@ -36,6 +40,11 @@ export class Worker {
 
   get pid(): number | undefined {
     return this.#child?.pid;
+  }
+
+  /** Whether a strike waits for a message to reach its moment. */
+  get armed(): boolean {
+    return this.#armed;
   }
 
   /** Starts a process, once the one before it has ended and all that it reported is read. */
@@ -64,7 +73,7 @@ export class Worker {
     });
     this.#ended = once(child, "close").then(
       () => {
-        if (this.#mayEnd && child.signalCode === "SIGKILL") return;
+        if ((this.#mayEnd || this.#abandoned.has(child)) && child.signalCode === "SIGKILL") return;
         if (child.exitCode === 0 && child.stdin?.writableEnded) return;
         this.#spec.onCrash(
           new Error(`${this.name} ended by itself (${child.signalCode ?? child.exitCode}):\n${stderr}`),
@@ -83,7 +92,17 @@ export class Worker {
   async strike(by: Strike["by"], moment: Strike["moment"]): Promise<number> {
     this.#mayEnd = by === "SIGKILL";
     this.send({ is: "strike", by, moment });
-    return (await this.#next("struck", "got no message to be struck at")).at;
+    this.#armed = true;
+    const { at } = await this.#next("struck", "got no message to be struck at");
+    this.#armed = false;
+    return at;
+  }
+
+  /** Starts a process in place of a frozen one, which keeps its connections open until `kill`. */
+  replace(): Promise<void> {
+    this.#abandoned.set(this.#child as ChildProcess, this.#ended);
+    this.#ended = Promise.resolve();
+    return this.start();
   }
 
   thaw(): void {
@@ -100,8 +119,8 @@ export class Worker {
 
   async kill(): Promise<void> {
     this.#mayEnd = true;
-    this.#child?.kill("SIGKILL");
-    await this.#ended;
+    for (const child of [this.#child, ...this.#abandoned.keys()]) child?.kill("SIGKILL");
+    await Promise.all([this.#ended, ...this.#abandoned.values()]);
   }
 
   async #next<Is extends News["is"]>(is: Is, otherwise: string): Promise<News & { is: Is }> {

@@ -1,6 +1,6 @@
-import type { Load } from "./load.ts";
-import type { Doubt, News, Send } from "./workers/protocol.ts";
-import type { Worker } from "./workers/worker.ts";
+import type { Load, Tally } from "../load.ts";
+import type { Doubt, News, Send } from "../workers/protocol.ts";
+import type { Worker } from "../workers/worker.ts";
 import { type Route, ROUTE_NAMES, type Transfer, transferOf } from "./workload.ts";
 
 /** A transfer, and what the workers have said about it. Times are in milliseconds since 1970. */
@@ -13,13 +13,9 @@ export interface Issued extends Transfer {
   doubt?: Doubt;
 }
 
-export interface Tally {
+export interface LedgerTally extends Tally {
   /** Every publish, with copies, resends and replays. */
   published: number;
-  /** Deliveries that went to a delay queue. */
-  retried: number;
-  /** Copies stopped, by layer. */
-  stopped: Record<string, number>;
 }
 
 /** A route that has this many publishes unanswered gets no new transfers, and catches up afterwards. */
@@ -30,7 +26,7 @@ const RESEND_AFTER_MS = 1000;
 export class Traffic implements Load {
   readonly routes = ROUTE_NAMES.length;
   readonly transfers = new Map<number, Issued>();
-  readonly tally: Tally = { published: 0, retried: 0, stopped: {} };
+  readonly tally: LedgerTally = { published: 0, retried: 0, stopped: {} };
   /** When a publish was last accepted, or a delivery last finished with. */
   progressAt = Date.now();
   readonly #seed: number;

@@ -1,7 +1,8 @@
 import { describe, expect, test } from "vitest";
-import { audit, type Evidence, type Fault } from "../../../../operations/drill/audit.ts";
-import { reportText } from "../../../../operations/drill/report.ts";
-import type { Issued } from "../../../../operations/drill/traffic.ts";
+import type { Fault } from "../../../../../operations/drill/audit.ts";
+import { audit, type Evidence } from "../../../../../operations/drill/ledger/audit.ts";
+import { reportText } from "../../../../../operations/drill/report.ts";
+import type { Issued } from "../../../../../operations/drill/ledger/traffic.ts";
 
 const transfer = (id: number, more: Partial<Issued> = {}): Issued => ({
   id,

@@ -1,5 +1,5 @@
-import { defineTopology } from "../../topology/define.ts";
-import { draw } from "./random.ts";
+import { defineTopology } from "../../../topology/define.ts";
+import { draw } from "../random.ts";
 
 export const topology = defineTopology({
   vhost: "drill",

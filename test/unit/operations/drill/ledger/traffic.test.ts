@@ -1,6 +1,6 @@
 import { afterEach, beforeEach, expect, test, vi } from "vitest";
-import { Traffic } from "../../../../operations/drill/traffic.ts";
-import type { Send } from "../../../../operations/drill/workers/protocol.ts";
+import { Traffic } from "../../../../../operations/drill/ledger/traffic.ts";
+import type { Send } from "../../../../../operations/drill/workers/protocol.ts";
 
 beforeEach(() => void vi.useFakeTimers());
 afterEach(() => void vi.useRealTimers());

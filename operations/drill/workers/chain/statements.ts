@@ -1,0 +1,43 @@
+/** The third service. It applies each account's updates in order, through Drizzle. */
+import { bigint, int, mysqlTable } from "drizzle-orm/mysql-core";
+import { drizzle } from "drizzle-orm/mysql2";
+import { createPool } from "mysql2/promise";
+import { type Consumer, fromDrizzle } from "../../../../consumer-kit/index.ts";
+import { retry } from "../../../../infra/base/wait.ts";
+import { type Update, UPDATES } from "../../chain/workload.ts";
+import { openKit, serve } from "../inside.ts";
+import { consume, observe, protections } from "./service.ts";
+
+const updates = mysqlTable("updates", {
+  transfer: int(),
+  posting: bigint({ mode: "number" }),
+  account: int(),
+  version: int(),
+  balance: bigint({ mode: "number" }),
+});
+
+const pool = createPool({ uri: process.env.MYSQL_URL });
+const db = drizzle(pool);
+const database = fromDrizzle(db);
+const kit = await openKit({ database });
+observe(kit);
+
+function subscribe(): Promise<Consumer> {
+  return consume<Update, { tx: Pick<typeof db, "insert"> }>(kit, {
+    service: "statements",
+    queue: UPDATES,
+    orderBy: protections.order ? ({ body }) => body.account : undefined,
+    write: (bodies, { tx }) => tx.insert(updates).values(bodies),
+    transaction: (work) => database.transaction((tx) => work({ tx })),
+  });
+}
+
+/** The other process becomes the active consumer, as in a rolling restart. */
+async function handOver(active: Consumer): Promise<Consumer> {
+  await active.close();
+  return retry(subscribe, { timeoutMs: 120_000 });
+}
+
+let consumer = Promise.resolve(await subscribe());
+await serve(kit, ({ is }) => is === "hand over" && void (consumer = consumer.then(handOver)));
+await pool.end();
