@@ -18,10 +18,10 @@ async function redis<T>(...command: [string, ...string[]]) {
   return redisCommand<T>(await primaryOf(sentinel, env.REDIS_SENTINEL_PASSWORD!), env.REDIS_PASSWORD!, ...command);
 }
 
-async function drill(...args: string[]) {
+async function drill<Workload = "ledger">(...args: string[]) {
   const { exitCode, stdout, stderr, all } = await stack.oncemq(["drill", "--format", "json", ...args]);
   expect(stdout, all).not.toBe("");
-  return { exitCode, stderr, all, report: JSON.parse(stdout) as Report };
+  return { exitCode, stderr, all, report: JSON.parse(stdout) as Report & { workload: Workload } };
 }
 
 /** What a drill could have left behind or harmed. */
@@ -55,7 +55,8 @@ test("the default drill loses and repeats nothing through every kind of fault, a
 
   expect(report.accepted).toBeGreaterThanOrEqual(30_000);
   for (const { accepted } of Object.values(report.routes)) expect(accepted).toBeGreaterThan(3000);
-  expect(report.faults.map(({ kind }) => kind).sort()).toEqual([...FAULT_KINDS, ...FAULT_KINDS].sort());
+  const kinds = FAULT_KINDS.filter((kind) => !kind.endsWith("-relay"));
+  expect(report.faults.map(({ kind }) => kind).sort()).toEqual([...kinds, ...kinds].sort());
   expect(report.faults.filter(({ kind }) => kind === "kill-broker-node").map(({ target }) => target)).toEqual([
     expect.stringContaining("the dedup queue's node"),
     expect.stringContaining("the quorum queue's leader"),
@@ -74,6 +75,29 @@ test.each([
 ] as const)("with --guard %s the audit finds transfers %s, and fails", async (guard, harm) => {
   const { exitCode, report } = await drill("--guard", guard, ...THREE_KILLS);
   expect(report[harm]).toBeGreaterThan(0);
+  expect({ exitCode, passed: report.passed }).toEqual({ exitCode: 1, passed: false });
+});
+
+const chain = (flags: string) => drill<"chain">("--workload", "chain", ...flags.split(" "));
+
+test("the chain loses, repeats and reorders nothing through every kind of fault, and leaves no trace", async () => {
+  const { exitCode, all, report } = await chain(`--faults ${FAULT_KINDS.length} --messages 10000`);
+  console.log(`Seed ${report.seed}: ${report.accepted} transfers in ${report.durationMs} ms`);
+  expect(report, all).toMatchObject({ lost: 0, duplicated: 0, outOfOrder: 0, rolledBackEffects: 0, broken: [] });
+  expect(exitCode).toBe(0);
+  expect(report.accepted).toBeGreaterThanOrEqual(10_000);
+  expect(report.faults.map(({ kind }) => kind).sort()).toEqual(FAULT_KINDS.toSorted());
+  expect(Math.min(report.rolledBack, report.retried, Object.keys(report.stopped).length)).toBeGreaterThan(0);
+  expect(await traces()).toEqual(before);
+});
+
+test.each([
+  ["--guard none", "kill-consumer", ["duplicated"]],
+  ["--no-outbox", "kill-publisher", ["lost", "rolledBackEffects"]],
+  ["--no-order", "flush-redis", ["outOfOrder"]],
+] as const)("with %s and %s, the chain's audit finds %j", async (flag, fault, harms) => {
+  const { exitCode, all, report } = await chain(`${flag} --seed 1 --faults 3 --messages 3000 --only ${fault}`);
+  for (const harm of harms) expect(report[harm], all).toBeGreaterThan(0);
   expect({ exitCode, passed: report.passed }).toEqual({ exitCode: 1, passed: false });
 });
 

@@ -39,3 +39,21 @@ it("links only to files that exist, and from the README to every page", () => {
       .map(({ path }) => path),
   ).toEqual([]);
 });
+
+it("links only to headings that exist", () => {
+  const anchor = (heading: string) =>
+    heading
+      .toLowerCase()
+      .replace(/[^\w -]/g, "")
+      .replaceAll(" ", "-");
+  const headings = pages.flatMap(({ path, text }) =>
+    [...text.matchAll(/^#+ (.+)/gm)].map(([, heading]) => `${path}#${anchor(heading!)}`),
+  );
+  const links = pages.flatMap(({ path, text }) =>
+    [...text.matchAll(/\]\((?!https?:)([^)#]*)(#[^)]+)\)/g)].map(
+      ([, file, hash]) => `${file ? join(dirname(path), file) : path}${hash}`,
+    ),
+  );
+  expect(links.length).toBeGreaterThan(20);
+  expect(links.filter((link) => !headings.includes(link))).toEqual([]);
+});

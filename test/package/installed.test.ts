@@ -2,12 +2,11 @@
 import { existsSync, mkdirSync, mkdtempSync, readFileSync, writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
-import { parseEnv } from "node:util";
 import { execa } from "execa";
 import { afterAll, beforeAll, describe, expect, it } from "vitest";
 import { packagePath } from "../../infra/base/package.ts";
-import { withMysql } from "../../operations/support/clients.ts";
 import { removeWithServers } from "../support/servers.ts";
+import { followTutorial } from "./tutorial.ts";
 
 const root = mkdtempSync(join(tmpdir(), "oncemq package "));
 const checkout = execa({ cwd: packagePath(), preferLocal: true, all: true });
@@ -23,7 +22,7 @@ function folder(name: string, files: Record<string, string | object> = {}) {
   const own = Object.entries(process.env).filter(([key]) => !/^(npm_(?!config_(registry|cache))|NODE_PATH)/.test(key));
   const PATH = process.env.PATH!.split(":").filter((dir) => !dir.includes("node_modules"));
   const env = { ...Object.fromEntries(own), PATH: PATH.join(":"), npm_config_prefer_offline: "true" };
-  return { cwd, write, run: execa({ cwd, env, extendEnv: false, all: true }) };
+  return { cwd, env, write, run: execa({ cwd, env, extendEnv: false, all: true }) };
 }
 
 async function pack(path: string) {
@@ -43,33 +42,16 @@ it("passes publint and arethetypeswrong", async () => {
   expect((await checkout`attw ${tarball} ${flags}`).stdout).toContain("No problems found");
 });
 
-it("goes from an empty folder through init and up to a payment that is charged once", async () => {
-  const { cwd, write, run } = folder("a new project");
-  await run`npx --yes --package ${tarball} oncemq init`;
-  const { all } = await run`npx --no -- oncemq up`;
-  expect(all).toMatch(/ok +Dedup queue +12 publishes of 3 keys through 3 nodes stored 3/);
-  expect(all).toMatch(/balance in MySQL +7810/);
+it("follows the tutorial from an empty folder to payments that are charged once", async () => {
+  const project = folder("a new project");
+  const transcript = await followTutorial(project, tarball);
+  expect(transcript).toMatch(/ok +Dedup queue +12 publishes of 3 keys through 3 nodes stored 3/);
+  expect(transcript).toMatch(/balance in MySQL +7810/);
+  expect(transcript).toContain('[{"payment_id":"payment-1","amount":100},{"payment_id":"payment-2","amount":250}]');
 
-  for (const app of ["checkout", "billing"])
-    write(`${app}.env`, (await run`npx --no -- oncemq env --app ${app}`).stdout);
-  const publish = async () => (await run`node --env-file checkout.env --import tsx publisher.mts`).stdout;
-  expect(await publish()).toBe("first copy: stored\nsecond copy: duplicate");
-  const consumer = run`node --env-file billing.env --import tsx consumer.mts`;
-  let output = "";
-  consumer.stdout.on("data", (text) => (output += text));
-  await expect.poll(() => output).toContain("payment-1: processed");
-  await publish();
-  await expect.poll(() => output).toContain("payment-1: duplicate");
-  consumer.kill("SIGTERM");
-  await consumer;
-  const billing = parseEnv(readFileSync(join(cwd, "billing.env"), "utf8")) as Record<string, string>;
-  expect((await withMysql(billing, (mysql) => mysql.query("SELECT amount FROM charges")))[0]).toEqual([
-    { amount: 100 },
-  ]);
-
+  const { run } = project;
   expect((await run`npx --no -- oncemq check topology.ts`).exitCode).toBe(0);
   expect((await run`npx --no -- oncemq render --stack staging`).stdout).toContain("kind: StatefulSet");
-  await run`npx --no -- oncemq destroy --yes`;
 });
 
 describe("in a CommonJS project that installed it from git", () => {

@@ -10,7 +10,11 @@ export const INBOX_TABLE_SQL = `CREATE TABLE IF NOT EXISTS oncemq_inbox (
   KEY by_expiry (expires_at)
 ) ENGINE=InnoDB`;
 
-/** Creates the outbox table. docs/outbox.md describes the columns. Times are UTC. */
+/**
+ * Creates the outbox table. `options` has a message's publish options, as JSON. A relay takes a row at `next_try_at`: it
+ * sets `claim` and `leased_until`, raises `tries`, and commits before it sends. `held` marks a row that waits behind an
+ * earlier one of its order key. Times are UTC.
+ */
 export const OUTBOX_TABLE_SQL = `CREATE TABLE IF NOT EXISTS oncemq_outbox (
   id BIGINT NOT NULL AUTO_INCREMENT PRIMARY KEY,
   message_id VARCHAR(255) NOT NULL,

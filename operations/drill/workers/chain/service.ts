@@ -58,7 +58,7 @@ export function consume<Body extends Pick<Payment, "failsIn">, Context>(
   { service, queue, orderBy, write, transaction }: Handler<Body, Context>,
 ): Promise<Consumer> {
   const guarded = protections.guard === "layered";
-  const guard: Guard = guarded ? layered({ inbox: { idleTimeoutMs: IDLE_TIMEOUT_MS } }) : unguarded();
+  const guard: Guard<object, Body> = guarded ? layered({ inbox: { idleTimeoutMs: IDLE_TIMEOUT_MS } }) : unguarded();
 
   async function handle(messages: Message<Body>[], given: object): Promise<void> {
     const work = async (context: Context): Promise<void> => {
@@ -71,7 +71,7 @@ export function consume<Body extends Pick<Payment, "failsIn">, Context>(
     if (guarded) await work(given as Context);
     else {
       await transaction(work).catch((error: unknown) => {
-        throw error === ON_PURPOSE ? error : new StoreError("mysql", error);
+        throw error === ON_PURPOSE ? ON_PURPOSE : new StoreError("mysql", error);
       });
     }
     reach("after the write");

@@ -18,8 +18,7 @@ const updates = mysqlTable("updates", {
 
 const pool = createPool({ uri: process.env.MYSQL_URL });
 const db = drizzle(pool);
-const database = fromDrizzle(db);
-const kit = await openKit({ database });
+const kit = await openKit({ database: fromDrizzle(db) });
 observe(kit);
 
 function subscribe(): Promise<Consumer> {
@@ -28,7 +27,7 @@ function subscribe(): Promise<Consumer> {
     queue: UPDATES,
     orderBy: protections.order ? ({ body }) => body.account : undefined,
     write: (bodies, { tx }) => tx.insert(updates).values(bodies),
-    transaction: (work) => database.transaction((tx) => work({ tx })),
+    transaction: (work) => db.transaction((tx) => work({ tx })),
   });
 }
 
