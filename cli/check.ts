@@ -8,7 +8,7 @@ export function register(program: Command): void {
     .description("Runs the rules. Exits 0 with no error, 1 with one, and 2 when the input cannot be read.")
     .addOption(new Option("--format <format>", "what to print").choices(["text", "json", "sarif"]).default("text"))
     .option("--rules <file>", "severities, waivers and custom rules: JSON, YAML, a module, or Pulumi.STACK.yaml")
-    .option("--broker-version <version>", "the RabbitMQ version to judge for, in place of the input's")
+    .option("--broker-version <version>", "check against this RabbitMQ version, in place of the input's")
     .addOption(new Option("--plugin <plugin>", "the deduplication plugin").choices(["bundled", "community", "none"]))
     .addOption(new Option("--store <store>", "the metadata store").choices(["khepri", "mnesia"]))
     .option("--nodes <count>", "the number of broker nodes", Number)

@@ -7,7 +7,7 @@ export function register(program: Command): void {
     .command("destroy")
     .summary("delete the stack, with its messages")
     .description(
-      "Says how many messages would go, asks, and deletes the stack's resources. A local stack's data goes too.",
+      "Shows how many messages would be lost, asks for confirmation, and deletes the stack's resources and a local stack's data.",
     )
     .addOption(stackOption)
     .option("-y, --yes", "do not ask")

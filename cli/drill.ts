@@ -30,7 +30,7 @@ export function register(program: Command): void {
     .option("--messages <count>", "publish at least this many transfers", whole(1, 2_000_000), 30_000)
     .option("--faults <count>", "how many faults, one every five seconds (default: two of each kind)", whole(1, 1000))
     .addOption(new Option("--only <kinds...>", "only these kinds of fault").choices(FAULT_KINDS))
-    .option("--serial", "let no faults overlap, so that each recovery time is one fault's")
+    .option("--serial", "run one fault at a time, to measure each one's recovery")
     .addOption(new Option("--format <format>", "what to print").choices(["text", "json"]).default("text"))
     .addOption(stackOption)
     .exitOverride(({ exitCode }) => process.exit(exitCode && 2))

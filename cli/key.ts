@@ -27,7 +27,7 @@ export function register(program: Command): void {
       const outputs = await (await openStack(options)).reach();
       console.log(await showKey(outputs, { queue, parts, ...options }, options.format));
     });
-  add("forget", "ask, and delete the key's records, so that its next message takes effect again")
+  add("forget", "delete the key's records after confirmation, so that its next message takes effect again")
     .option("-y, --yes", "do not ask")
     .action(async (queue: string, parts: string[], options: Options & { yes?: boolean }) => {
       const { forgetKey } = await import("../operations/commands/key.ts");

@@ -9,12 +9,12 @@ export function register(program: Command): void {
     .description(
       "Makes each queue as the topology now declares it, while publishers and consumers keep running, and then runs " +
         "`up`. Messages may be reordered or doubled, and publishers to the default exchange are not covered. " +
-        "If it is cut short, run it again.",
+        "If it is interrupted, run it again.",
     )
     .argument("<queue...>")
     .addOption(stackOption)
     .option("--dry-run", "print the steps, and change nothing")
-    .option("--timeout <seconds>", "how long to wait without headway before giving up", wholeNumber, 120)
+    .option("--timeout <seconds>", "how long to wait without progress before giving up", wholeNumber, 120)
     .action(async (queues: string[], options: { stack: string; dryRun?: boolean; timeout: number }) => {
       const { migrate } = await import("../operations/migrate/index.ts");
       const settings = { dryRun: options.dryRun, timeoutMs: options.timeout * 1000 };

@@ -50,7 +50,7 @@ export function register(program: Command): void {
       .option("--row <number>", "this row; may be repeated", (row, rows: number[] = []) => [...rows, rowNumber(row)])
       .option("--id <id>", "with this message id; may be repeated", (id, ids: string[] = []) => [...ids, id])
       .option("--exchange <name>", "for this exchange")
-      .option("--failed", "that cannot be sent until someone acts")
+      .option("--failed", "only rows that cannot be sent until someone fixes the cause")
       .action(async (options: Options) => {
         const { row: rows, id: messageIds, exchange, failed } = options;
         const commands = await import("../operations/outbox/commands.ts");
@@ -61,7 +61,7 @@ export function register(program: Command): void {
     .option("--limit <count>", "how many rows of each outbox", wholeNumber, 50)
     .addOption(new Option("--format <format>", "json has the bodies too").choices(["text", "json"]).default("text"));
   add("retry", "try refused rows again now", ({ retry }, locations, filter) => retry(locations, filter));
-  add("drop", "say how many rows match, ask, and delete them", ({ drop }, locations, filter, { yes }) =>
+  add("drop", "delete the matching rows, after confirmation", ({ drop }, locations, filter, { yes }) =>
     drop(locations, filter, yes ? undefined : confirm),
   ).option("-y, --yes", "do not ask");
 }

@@ -38,7 +38,7 @@ export function register(program: Command): void {
   add("replay <queue>", "send them back to the queue, with a fresh set of attempts", ({ replay }, ...rest) =>
     replay(...rest),
   );
-  add("purge <queue>", "say how many there are, ask, and delete them", ({ purge }, outputs, queue, options) =>
+  add("purge <queue>", "delete the messages, after confirmation", ({ purge }, outputs, queue, options) =>
     purge(outputs, queue, options, options.yes ? undefined : confirm),
   ).option("-y, --yes", "do not ask");
 }
@@ -52,7 +52,7 @@ function withFilters(command: Command): Command {
     .option("--body <text>", "whose body contains this text", notEmpty)
     .option("--since <time>", "parked at or after this time: ISO 8601 with a zone, or an age such as 2h", time)
     .option("--before <time>", "parked before this time", time)
-    .option("--limit <count>", "only the oldest this many of a queue", wholeNumber);
+    .option("--limit <count>", "at most this many from each queue, oldest first", wholeNumber);
 }
 
 /** An unset shell variable would otherwise select every message. */

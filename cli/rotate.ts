@@ -8,7 +8,7 @@ export function register(program: Command): void {
     .summary("give an app new credentials while its old ones still work")
     .description(
       "Adds new RabbitMQ, MySQL and Redis users for the app: it records them in the stack's settings file, and runs " +
-        "`up`. Restart the app with the new `oncemq env`, and then run this with --finish. If it is cut short, run it again.",
+        "`up`. Restart the app with the new `oncemq env`, and then run this with --finish. If it is interrupted, run it again.",
     )
     .argument("<app>")
     .addOption(stackOption)

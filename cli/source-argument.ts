@@ -6,7 +6,7 @@ export function sourceCommand(program: Command, name: string, inputs: string): C
     .command(name)
     .argument("[input]", `${inputs}, "-" for standard input, or a management URL`)
     .option("--live", "read the broker in RABBITMQ_MANAGEMENT_URL, which keeps its password off the command line")
-    .option("--vhost <name>", "keep to one vhost, or name that of a one-vhost export")
-    .option("--cluster <name>", "keep to the Topology Operator's resources for one cluster")
+    .option("--vhost <name>", "read only this vhost; for a one-vhost export, the vhost's name")
+    .option("--cluster <name>", "read only the Topology Operator's resources for this cluster")
     .exitOverride(({ exitCode }) => process.exit(exitCode && 2));
 }

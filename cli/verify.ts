@@ -6,7 +6,7 @@ import { openStack, stackOption } from "./stack-option.ts";
 export function register(program: Command): void {
   program
     .command("verify")
-    .summary("prove by experiment that the stack deduplicates")
+    .summary("check that the stack deduplicates, by publishing duplicates")
     .description(
       "Publishes duplicates through every node to scratch objects, compares the declared objects with the live ones, and checks Sentinel, replication and MySQL. Exits 1 when a check fails.",
     )

@@ -182,7 +182,9 @@ export const topologySchema = z
         for (const key of settings.plain ? compiledOnly(settings) : plainOnly(settings)) {
           report(
             [kind, name, key],
-            settings.plain ? "Needs the companions that `plain` leaves out" : "Needs `plain: true`",
+            settings.plain
+              ? "Needs the retry and parked queues or the other added objects, which `plain` leaves out"
+              : "Needs `plain: true`",
           );
         }
       }

@@ -20,7 +20,7 @@ export async function registerMetrics(kit: EventEmitter<KitEvents>, given?: Regi
   ]);
   const retries = metric(Counter, "oncemq_retries_total", "Messages sent to a delay queue", ["queue"]);
   const parked = metric(Counter, "oncemq_parked_total", "Messages sent to the parked queue", ["queue"]);
-  const leases = metric(Counter, "oncemq_leases_lost_total", "Claims and locks that ran out under a handler", [
+  const leases = metric(Counter, "oncemq_leases_lost_total", "Claims and locks that expired while their handler ran", [
     "queue",
   ]);
   const storeErrors = metric(Counter, "oncemq_store_errors_total", "Failed calls to a store", ["queue", "store"]);

@@ -118,7 +118,7 @@ export function plan(
   if (!retry) {
     const known = Object.keys(manifest.queues).filter((name) => manifest.queues[name]?.retry);
     throw new Error(
-      `Nothing says where failed messages of queue "${queue}" go. List it in the app's \`consumes\`, or pass \`retry\`` +
+      `The kit has no retry route for the failed messages of queue "${queue}" go. List it in the app's \`consumes\`, or pass \`retry\`` +
         (known.length > 0 ? `. This app consumes: ${known.join(", ")}` : ""),
     );
   }

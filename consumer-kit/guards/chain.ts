@@ -22,7 +22,9 @@ export function chain<Guards extends [Guard<Unchecked>, ...Guard<Unchecked>[]]>(
 ): Guard<ContextOf<Guards>, unknown, Strongest<Guards[number]["assurance"]>>;
 export function chain(...guards: Guard[]): Guard {
   if (guards.slice(0, -1).some(({ transactional }) => transactional)) {
-    throw new TypeError("A MySQL guard must be the last of a chain: a guard inside it would finish before the commit");
+    throw new TypeError(
+      "A SQL guard must be the last of a chain, because a guard inside it would finish before the commit",
+    );
   }
   const strongest = (some: Guard[]): Assurance =>
     STRONGEST_FIRST.find((assurance) => some.some((guard) => guard.assurance === assurance)) ?? "at-least-once";

@@ -10,7 +10,10 @@ const community = z.strictObject({
   /** Stands in for GitHub's `releases/download` address, or names the .zip itself. */
   mirror: z
     .url({ protocol: /^https?$/ })
-    .refine((url) => !/^[^/]*\/\/[^/]*@/.test(url), "must not hold a user or password, which would be kept in clear")
+    .refine(
+      (url) => !/^[^/]*\/\/[^/]*@/.test(url),
+      "must not hold a user or password, which would be stored as plain text",
+    )
     .optional(),
   /** A local archive, or a folder of .ez files or application folders. Nothing is downloaded. */
   path: z.string().min(1).optional(),

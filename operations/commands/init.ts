@@ -56,5 +56,5 @@ async function install(): Promise<void> {
   progress("Installing oncemq");
   const spec = source.startsWith("file:") ? `file:${resolve(installer, source.slice("file:".length))}` : source;
   const { failed } = await execa("npm", ["install", `oncemq@${spec}`], { stdio: "inherit", reject: false });
-  if (failed) throw new Error('npm could not install oncemq. Run "oncemq init" again when that is put right.');
+  if (failed) throw new Error('npm could not install oncemq. Run "oncemq init" again when that is fixed.');
 }

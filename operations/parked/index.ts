@@ -102,7 +102,7 @@ export class Parked {
     wanted: (entry: Entry) => boolean = () => true,
   ): Promise<void> {
     const store = this.#store;
-    const busy = `Another command is going through "${store}", and would hide messages from this one. Try again.`;
+    const busy = `Another command is reading "${store}", and would hide messages from this one. Try again.`;
     return withLocks(this.#session, [browsingLock(store)], busy, async () => {
       const atStart = await readyIn(this.#session, store);
       const read = await this.#reader();
@@ -139,7 +139,7 @@ export class Parked {
     );
     if (store && broker.limitsDeliveries(store)) {
       const isOwn = broker.setting(store, "delivery-limit") === store.arguments["x-delivery-limit"];
-      const harm = `delivery-limit on "${store.name}", so going through it could drop its messages.`;
+      const harm = `delivery-limit on "${store.name}", so reading it could drop its messages.`;
       throw new Error(
         isOwn
           ? `This broker applies a ${harm} Run "oncemq migrate" on that queue, and try again.`

@@ -45,7 +45,7 @@ export async function embedded(stack: string): Promise<Engine> {
   const local = stackTarget(stack) === "local";
   if (!local && !process.env.PULUMI_BACKEND_URL) {
     throw new Error(
-      `Stack "${stack}" needs a home for its state. Set PULUMI_BACKEND_URL and PULUMI_CONFIG_PASSPHRASE.`,
+      `Stack "${stack}" needs a backend for its state. Set PULUMI_BACKEND_URL and PULUMI_CONFIG_PASSPHRASE.`,
     );
   }
   await mkdir(privatePath(), { recursive: true, mode: 0o700 });
@@ -113,7 +113,7 @@ export async function runPulumi(
   for (const name of signals) process.off(name, interrupt);
 
   if (interrupted as boolean)
-    throw Object.assign(new Error('Interrupted. "oncemq up" or "oncemq destroy" finishes what was begun.'), {
+    throw Object.assign(new Error('Interrupted. "oncemq up" or "oncemq destroy" finishes the work.'), {
       exitCode: 130,
     });
   if (failed) throw Object.assign(new Error(`${stdout}\n${stderr}\npulumi ${args[0]} failed.`.trim()), { exitCode });

@@ -45,7 +45,7 @@ async function recover(stack: Stack, marker: string): Promise<void> {
   };
   if (!state.deployment?.pending_operations) return;
   // Every step of a local stack is idempotent, so the interrupted ones can be dropped from the state.
-  progress("Picking up after an interrupted run");
+  progress("Resuming after an interrupted run");
   delete state.deployment.pending_operations;
   await stack.pulumi(["stack", "import"], { input: JSON.stringify(state) });
 }

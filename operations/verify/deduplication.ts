@@ -10,7 +10,7 @@ import { amqpUrls, connectAmqp } from "../support/clients.ts";
 const SCRATCH_QUEUE = { "x-queue-type": "classic", "x-expires": 120_000 };
 
 export function verifyDedupQueue(environment: Environment): Promise<string> {
-  const ignored = `The broker accepted the ${DEDUPLICATION} argument and ignores it: no deduplication plugin is at work.`;
+  const ignored = `The broker accepted the ${DEDUPLICATION} argument and ignores it: no deduplication plugin is running.`;
   return experiment(environment, ignored, async (channel, name) => {
     await channel.assertQueue(name, { arguments: { ...SCRATCH_QUEUE, [DEDUPLICATION]: true } });
     await channel.assertExchange(name, "fanout", { autoDelete: true });

@@ -33,7 +33,7 @@ export function ormDriver<Tx>(database: Database<Tx>, dialect: Dialect): Driver<
           // The message need not wait for a statement that is still running. The connection keeps its place in the pool.
           if (cleanUp) await (resolve(outcome), cleanUp());
           // If the ORM committed its own, empty transaction, it would run the handler's after-commit hooks.
-          throw new Error("The kit gave up this transaction");
+          throw new Error("The kit has abandoned this transaction");
         };
         // The kit has committed or rolled back by now, so the ORM's own ending cannot change the outcome.
         const ended = (error: unknown): void =>

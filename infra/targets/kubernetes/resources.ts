@@ -104,7 +104,7 @@ function refuseChanges(stored: k8s.core.v1.Secret, wanted: pulumi.Output<Secret>
       const [was, is] = [before, after].map((values) => JSON.stringify(values[setting]).replace(/^null$/, "unset"));
       failForUser(
         new Error(
-          `${server} was created with ${setting} ${was}, which cannot change to ${is}: its volumes would not follow. ` +
+          `${server} was created with ${setting} ${was}, which cannot change to ${is}: its volumes cannot be moved or changed to match. ` +
             "Put the setting back. To start over, destroy the stack and delete its PersistentVolumeClaims.",
         ),
       );

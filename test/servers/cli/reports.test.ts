@@ -91,10 +91,10 @@ it("destroy counts the stack's messages and asks, and counts other people's when
   await busyStack();
   expect(await oncemq("destroy")).toBe(
     "11 messages would be lost: 4 in payments, 2 in payments.delay.1h, 5 in payments.parked.\n" +
-      "Error: There is no terminal to ask at. Add --yes to go ahead.",
+      "Error: This command asks for confirmation, but there is no terminal. Add --yes to confirm.",
   );
   await busyStack("local");
-  expect(await oncemq("destroy")).toMatch(/7 in theirs of vhost day two.*\nError: There is no terminal/);
+  expect(await oncemq("destroy")).toMatch(/7 in theirs of vhost day two.*\nError: .* there is no terminal/);
 });
 
 it("parked and key take their filters and flags from the command line", async () => {

@@ -166,6 +166,6 @@ describe.concurrent("parked messages", () => {
   it("are gone through by one command at a time", async (test) => {
     const stack = await deployed(test);
     await (await stack.channel()).assertQueue(browsingLock("payments.parked"), { exclusive: true, durable: false });
-    await test.expect(stack.list()).rejects.toThrow("Another command is going through");
+    await test.expect(stack.list()).rejects.toThrow("Another command is reading");
   });
 });
