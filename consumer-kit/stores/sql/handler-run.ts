@@ -37,6 +37,7 @@ export class HandlerRun<Tx = unknown> implements Watched {
   #recordUndone = false;
   #heardAt = this.startedAt;
   #hadSlowStatement = false;
+  #statementsMs = 0;
 
   constructor(session: Session<Tx>, record: GuardRecord, onLate: (error: Error) => void) {
     this.#session = session;
@@ -72,6 +73,12 @@ export class HandlerRun<Tx = unknown> implements Watched {
   /** Whether a silent server can be what made the handler slow. */
   get mayHaveWaited(): boolean {
     return this.#hadSlowStatement || this.#running.size > 0 || this.#session.connection.unobserved === true;
+  }
+
+  /** Whether the handler has spent over half of its time waiting for the server. */
+  get wasMostlyInStatements(): boolean {
+    const now = performance.now();
+    return 2 * (this.#statementsMs + now - (this.current?.since ?? now)) > now - this.startedAt;
   }
 
   /** The error for a transaction that the kit found ended. */
@@ -123,7 +130,9 @@ export class HandlerRun<Tx = unknown> implements Watched {
       throw error;
     } finally {
       this.current = undefined;
-      this.#hadSlowStatement ||= performance.now() - since > SLOW_STATEMENT_MS;
+      const tookMs = performance.now() - since;
+      this.#statementsMs += tookMs;
+      this.#hadSlowStatement ||= tookMs > SLOW_STATEMENT_MS;
       if (suspect && !session.fatalError && (this.#state as string) !== "failed") await this.#checkAfter(sql);
     }
   }

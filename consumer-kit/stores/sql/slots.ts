@@ -19,9 +19,9 @@ export class Slots {
     return this.#lines.size > 0;
   }
 
-  /** Whether a transaction has lately timed out on a lock. */
-  get congested(): boolean {
-    return performance.now() < this.#congestedUntil;
+  /** Whether a transaction has timed out on a lock since `time`, or shortly before. */
+  wasCongestedSince(time: number): boolean {
+    return time < this.#congestedUntil;
   }
 
   /** Each line is then served from both ends, so that a new message does not wait for every older one to time out. */
@@ -47,7 +47,7 @@ export class Slots {
     const [first] = this.#lines;
     if (!first) return void this.#free++;
     const [owner, line] = first;
-    this.#newestNext = !this.#newestNext && this.congested;
+    this.#newestNext = !this.#newestNext && this.wasCongestedSince(performance.now());
     const next = this.#newestNext ? line.pop() : line.shift();
     // A line keeps its turn for one from each end.
     if (line.length === 0 || !this.#newestNext) this.#lines.delete(owner);

@@ -132,11 +132,10 @@ export class Transactions {
   ): Promise<Setback | undefined> {
     const { dialect, monitor, slots } = this.#store;
     const timedOut = run !== undefined && thrown instanceof HandlerTimeoutError;
-    let gotLockLate = false;
+    const wasInStatements = timedOut && run.wasMostlyInStatements;
     // If the statement is waiting for a lock, the server says so by then, unless the lock is released first.
     if (timedOut && run.current && !patient) {
       await endsWithin(run.current.since + LOCK_WAIT_MS + LOCK_WAIT_SLACK_MS - performance.now(), run.current.ended);
-      gotLockLate = slots.congested && !run.current;
     }
     let fatal = session.fatalError;
     // Under an ORM the monitor waits for the pool, so a pool full of slow handlers looks like a silent server.
@@ -165,7 +164,10 @@ export class Transactions {
       return { kind, error, reachedHandler: run !== undefined };
     }
     // It may have spent its time waiting for a lock. Its next try cannot wait for long, and so will tell.
-    if (timedOut && !fatal && (patient || (gotLockLate && !this.#interruptedTooOften(jobs)))) return this.#hold(jobs);
+    if (timedOut && !fatal && patient) return this.#hold(jobs);
+    // Others have timed out on a lock, so it may have waited too, and got the lock before the server said so.
+    const queued = timedOut && !fatal && wasInStatements && slots.wasCongestedSince(run.startedAt);
+    if (queued && !this.#interruptedTooOften(jobs)) return this.#hold(jobs);
     throw error;
   }
 
