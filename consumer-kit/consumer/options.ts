@@ -32,7 +32,10 @@ export interface ConsumeOptions<Body = Unchecked, Context = object, Promised ext
   schema?: StandardSchemaV1<unknown, Body>;
   /** @internal Set by `typed()`, in place of `schema`. A message with any other routing key is parked. */
   keySchemas?: KeySchemas;
-  /** How many deliveries the broker may hand over unacknowledged. Default: 100, or more if `concurrency` needs it. */
+  /**
+   * How many deliveries the broker may hand over unacknowledged. Default: 100, or more if `concurrency` needs it and
+   * the consumer keeps no order. To keep order on a quorum queue, all of its consumers need the same value.
+   */
   prefetch?: number;
   /** How many handlers may run at once. Default: as many as `prefetch`, or 2 for batches. */
   concurrency?: number;
@@ -118,7 +121,7 @@ export function plan(
   if (!retry) {
     const known = Object.keys(manifest.queues).filter((name) => manifest.queues[name]?.retry);
     throw new Error(
-      `The kit has no retry route for the failed messages of queue "${queue}" go. List it in the app's \`consumes\`, or pass \`retry\`` +
+      `The kit has no retry route for the failed messages of queue "${queue}". List it in the app's \`consumes\`, or pass \`retry\`` +
         (known.length > 0 ? `. This app consumes: ${known.join(", ")}` : ""),
     );
   }
@@ -131,10 +134,13 @@ export function plan(
   const batchSize = batches ? requireInteger("batchSize", options.batchSize ?? 250, 1, 10_000) : 1;
   const chosen = options.concurrency ?? (batches ? 2 : undefined);
   const concurrency = chosen === undefined ? undefined : requireInteger("concurrency", chosen, 1, MAX_PREFETCH);
-  const enough = Math.min(Math.max(100, (concurrency ?? 0) * batchSize), MAX_PREFETCH);
+  const orderBy = options.orderBy ?? (info?.ordered ? () => queue : undefined);
+  // A quorum queue appends returned messages to those that were returned before. A consumer that takes only the first
+  // of its predecessor's messages, and then ends, would put them behind the rest.
+  const needed = orderBy ? 0 : (concurrency ?? 0) * batchSize;
+  const enough = Math.min(Math.max(100, needed), MAX_PREFETCH);
   const prefetch = requireInteger("prefetch", options.prefetch ?? enough, 1, MAX_PREFETCH);
   const timeoutMs = requireInteger("timeoutMs", options.timeoutMs ?? 60_000);
-  const orderBy = options.orderBy ?? (info?.ordered ? () => queue : undefined);
   const deliveryLimit = info?.deliveryLimit ?? DELIVERY_LIMIT;
   if (orderBy && deliveryLimit < 0) {
     throw new RangeError(

@@ -95,6 +95,23 @@ test.each(["classic", "quorum"])("a closing consumer of an ordered %s queue hand
   await expect.poll(() => steps).toEqual(["a1 starts", "a1 ends", "a2", "a3", "a4"]);
 });
 
+test("order survives a takeover by a consumer of single messages from one of batches, and its restart", async () => {
+  const q = await line({ type: "quorum", ordered: true });
+  const sent = ids(300, "a");
+  await q.send(...withIds(...sent));
+  for (const method of ["consumeBatch", "consume"] as const) {
+    const [kit, started] = [await q.kit(), gate()];
+    await kit[method](q.name, { guard }, () => (started.open(), new Promise(() => {})));
+    await started.opened;
+    await kit.close({ timeoutMs: 0 });
+  }
+  const kit = await q.kit();
+  const handled: unknown[] = [];
+  await kit.consume(q.name, { guard }, (m) => handled.push(m.messageId));
+  await kit.settled(sent.length);
+  expect(handled).toEqual(sent);
+});
+
 test("a batch holds one message of each key, and the keys keep their order", async () => {
   const q = await line({ retry: ["20ms"] });
   const sent = ids(10, "").flatMap((n) => ["a", "b", "c"].map((key) => key + n));
