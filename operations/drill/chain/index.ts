@@ -16,7 +16,9 @@ export interface ChainFindings extends ChainAudit, ChainTally, Omit<Protections,
 
 /** One process of each consuming service takes batches, and the other single messages. */
 const STYLES = ["batch", "single"];
-const HANDOVER_INTERVAL_MS = 2000;
+const SHORT_TURN_MS = 2000;
+/** For how long each is the ordered queue's active consumer. Single messages would otherwise set the chain's pace. */
+const TURNS_MS = [20_000, SHORT_TURN_MS];
 
 /** Three services pass each transfer on, through two outboxes, a replicated dedup queue and an ordered queue. */
 export function chainWorkload(options: DrillOptions, plugin: string | undefined): Workload<ChainFindings> {
@@ -62,13 +64,16 @@ function cast(setup: WorkerSetup, { seed, guard, outbox, order }: DrillOptions):
     );
   const payments = processesOf("payments", (news, from) => traffic.hearPayments(news, from));
   const ledger = processesOf("ledger", (news) => traffic.hearConsumer(news, false));
-  let handedOverAt = 0;
+  let active: { worker: Worker; since: number } | undefined;
   const statements: Worker[] = processesOf("statements", (news, from) => {
     traffic.hearConsumer(news, true);
+    if (!order || news.is !== "settled" || from.armed) return;
+    if (active?.worker !== from) active = { worker: from, since: Date.now() };
     // A standby gets no message at which a fault could strike it, so the active process makes way.
-    if (!order || news.is !== "settled" || from.armed || !statements.some(({ armed }) => armed)) return;
-    if (Date.now() - handedOverAt < HANDOVER_INTERVAL_MS) return;
-    handedOverAt = Date.now();
+    const isAwaited = statements.some(({ armed }) => armed);
+    const turnMs = isAwaited ? SHORT_TURN_MS : TURNS_MS[statements.indexOf(from)];
+    if (Date.now() - active.since < (turnMs as number)) return;
+    active = undefined;
     from.send({ is: "hand over" });
   });
 

@@ -5,7 +5,7 @@ import type { OutboxPublish } from "../../../../consumer-kit/core/publish-option
 import type { Transaction } from "../../../../consumer-kit/index.ts";
 import { type Payment, TRANSFERS, type Update, UPDATES } from "../../chain/workload.ts";
 import { openKit, serve } from "../inside.ts";
-import { consume, IDLE_TIMEOUT_MS, observe, protections } from "./service.ts";
+import { batches, consume, IDLE_TIMEOUT_MS, observe, protections } from "./service.ts";
 import { inTransaction } from "./transaction.ts";
 
 interface Context {
@@ -53,6 +53,8 @@ function announce(update: Update, publish: OutboxPublish): Promise<unknown> {
 await consume(kit, {
   service: "ledger",
   queue: TRANSFERS,
+  // Single messages cost ten times as much, so that process takes a small share.
+  prefetch: batches ? undefined : 8,
   write: post,
   transaction: (work) =>
     inTransaction(pool, async (tx) => {

@@ -15,7 +15,7 @@ import type { Payment, Protections, Service } from "../../chain/workload.ts";
 import { reach, report, stall } from "../inside.ts";
 
 export const protections = JSON.parse(process.argv[2] as string) as Protections;
-const batches = process.argv[3] === "batch";
+export const batches = process.argv[3] === "batch";
 
 const MEMORY_INTERVAL_MS = 3000;
 /** With the default of two minutes, each vanished host would hold its accounts' row locks for that long. */
@@ -43,7 +43,7 @@ export function observe(kit: Kit): void {
   });
 }
 
-interface Handler<Body, Context> extends Pick<ConsumeOptions<Body>, "orderBy"> {
+interface Handler<Body, Context> extends Pick<ConsumeOptions<Body>, "orderBy" | "prefetch"> {
   service: Service;
   queue: string;
   write: (bodies: Body[], context: Context) => Promise<unknown>;
@@ -55,7 +55,7 @@ const ON_PURPOSE = new Error("Failing on purpose");
 
 export function consume<Body extends Pick<Payment, "failsIn">, Context>(
   kit: Kit,
-  { service, queue, orderBy, write, transaction }: Handler<Body, Context>,
+  { service, queue, orderBy, prefetch, write, transaction }: Handler<Body, Context>,
 ): Promise<Consumer> {
   const guarded = protections.guard === "layered";
   const guard: Guard<object, Body> = guarded ? layered({ inbox: { idleTimeoutMs: IDLE_TIMEOUT_MS } }) : unguarded();
@@ -78,6 +78,6 @@ export function consume<Body extends Pick<Payment, "failsIn">, Context>(
   }
 
   return batches
-    ? kit.consumeBatch<Body>(queue, { guard, orderBy, batchSize: BATCH_SIZE }, handle)
-    : kit.consume<Body>(queue, { guard, orderBy }, (message, context) => handle([message], context));
+    ? kit.consumeBatch<Body>(queue, { guard, orderBy, prefetch, batchSize: BATCH_SIZE }, handle)
+    : kit.consume<Body>(queue, { guard, orderBy, prefetch }, (message, context) => handle([message], context));
 }
