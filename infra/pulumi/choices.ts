@@ -4,6 +4,8 @@ import { join } from "node:path";
 
 /** Names the folder in which a local `up` keeps its random choices until they are in the state. */
 export const CHOICES_VARIABLE = "ONCEMQ_CHOICES";
+/** Set for a first `up` that writes the state only at its end. */
+export const NO_STATE_VARIABLE = "ONCEMQ_NO_STATE";
 
 /**
  * Gives `choose` what a killed `up` chose before, and records its new result. The servers that the killed run

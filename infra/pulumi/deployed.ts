@@ -1,6 +1,7 @@
 import * as pulumi from "@pulumi/pulumi";
 import type { Arguments, Binding } from "../../topology/broker-objects.ts";
 import { sentArguments, sentPolicyDefinition, type WithArguments } from "../../topology/provider-values.ts";
+import { NO_STATE_VARIABLE } from "./choices.ts";
 import { hasUnknown } from "./converge.ts";
 import { retry } from "../base/wait.ts";
 import type { Deployed } from "../change/change.ts";
@@ -34,7 +35,7 @@ export function stateReader(name: string, parent: pulumi.Resource): pulumi.Outpu
   const provider = new EngineProvider("pulumi", name, {}, { parent });
   return provider.id.apply((id) => async () => {
     // The engine crashes when it reads a stack that has no state yet. Until then the provider's id is unknown.
-    if (hasUnknown(id)) return objectsOf({}, name);
+    if (hasUnknown(id) || process.env[NO_STATE_VARIABLE]) return objectsOf({}, name);
     const stackName = [pulumi.getOrganization(), pulumi.getProject(), pulumi.getStack()].join("/");
     // The engine may be rewriting the state file at this moment.
     const { outputs = {} } = (await retry(

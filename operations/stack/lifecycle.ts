@@ -1,7 +1,7 @@
 import { existsSync, readdirSync } from "node:fs";
 import { rm } from "node:fs/promises";
 import { join, relative } from "node:path";
-import { CHOICES_VARIABLE } from "../../infra/pulumi/choices.ts";
+import { CHOICES_VARIABLE, NO_STATE_VARIABLE } from "../../infra/pulumi/choices.ts";
 import { removeServers } from "../../infra/targets/local/groups.ts";
 import { processesUnder, runningPid, terminate } from "../../infra/supervisor/processes.ts";
 import { stop } from "../../infra/supervisor/server.ts";
@@ -15,7 +15,7 @@ import type { Stack } from "./stack.ts";
 const UNATTENDED = ["--yes", "--suppress-outputs", "--suppress-permalink=true"];
 
 /** The engine otherwise writes the whole state twice for each resource, which takes quadratic time. */
-const ONE_CHECKPOINT = { PULUMI_EXPERIMENTAL: "true", PULUMI_SKIP_CHECKPOINTS: "true" };
+const ONE_CHECKPOINT = { PULUMI_EXPERIMENTAL: "true", PULUMI_SKIP_CHECKPOINTS: "true", [NO_STATE_VARIABLE]: "true" };
 const MANY_RESOURCES = 200;
 
 /**
