@@ -29,7 +29,7 @@
 -define(STAMP_MS, 10000).
 -define(DEFAULT_CONFIRM_TIMEOUT_MS, 30000).
 -define(BUSY_WRITES, 64).
--define(HEAP_WORDS, 200000).
+-define(HEAP_WORDS, 50000).
 
 -record(publish, {
     id :: integer(),

@@ -7,7 +7,7 @@
 -export([start_link/1, write/2]).
 -export([loop/3]).
 
--define(HEAP_WORDS, 200000).
+-define(HEAP_WORDS, 50000).
 -define(IDLE_MS, 1000).
 
 -spec start_link(rabbit_amqqueue:name()) -> pid().
