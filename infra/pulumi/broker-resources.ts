@@ -8,6 +8,8 @@ interface Declaration {
   objects: BrokerObjects;
   users: { name: string; password: pulumi.Input<string> }[];
   keepVhost?: boolean;
+  /** Runs once a vhost's resource exists. Everything in the vhost waits for it. */
+  afterVhost: (name: string) => Promise<void>;
 }
 
 /**
@@ -17,7 +19,7 @@ interface Declaration {
  */
 export function createObjects(
   prefix: string,
-  { objects, users, keepVhost }: Declaration,
+  { objects, users, keepVhost, afterVhost }: Declaration,
   shared: pulumi.CustomResourceOptions,
 ): pulumi.CustomResource[] {
   const opts = { ...shared, deleteBeforeReplace: true };
@@ -31,7 +33,12 @@ export function createObjects(
   const refer = (...key: string[]): pulumi.Input<string> => outputs.get(id(...key)) ?? (key.at(-1) as string);
 
   for (const { name } of objects.vhosts) {
-    remember(new rabbitmq.VHost(id(name), { name }, { ...opts, retainOnDelete: keepVhost }).name, "vhost", name);
+    const vhost = new rabbitmq.VHost(id(name), { name }, { ...opts, retainOnDelete: keepVhost });
+    remember(
+      vhost.name.apply((known) => afterVhost(known).then(() => known)),
+      "vhost",
+      name,
+    );
   }
 
   for (const { vhost, name, type, durable, auto_delete: autoDelete, arguments: args } of objects.exchanges) {

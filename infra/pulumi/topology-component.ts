@@ -13,6 +13,7 @@ import type { BrokerConnection, Rotated } from "../base/target.ts";
 import { policiesAfter } from "../change/limits.ts";
 import { MIGRATION_PREVIEW } from "../change/markers.ts";
 import { retire } from "../change/retire.ts";
+import { saveVhostSettings } from "../change/vhost-settings.ts";
 import { enforce, failForUser } from "./enforce.ts";
 import { Management, withLogin } from "../clients/management.ts";
 import { preflight } from "../change/preflight.ts";
@@ -56,6 +57,7 @@ export class BrokerTopology extends pulumi.ComponentResource {
     // A preview that cannot reach the broker yet goes by the topology's own policies.
     let readPolicies = (): Promise<LivePolicies> =>
       Promise.resolve({ policies: objects.policies, operatorPolicies: [] });
+    let restoreVhost = (): Promise<void> => Promise.resolve();
     const checked = pulumi
       .all([endpoint, username, password, stateReader(name, this), connection.ready])
       .apply(async ([url, user, password, readState]) => {
@@ -70,6 +72,9 @@ export class BrokerTopology extends pulumi.ComponentResource {
           keepVhost: args.keepVhost,
           beforeMigration: preview && process.env[MIGRATION_PREVIEW] === "true",
         }).catch(failForUser);
+        if (!preview && !deployed.vhosts.some(({ name }) => name === topology.vhost)) {
+          restoreVhost = await saveVhostSettings(management, topology.vhost).catch(failForUser);
+        }
         readPolicies = () => policiesAfter(management, change).catch(failForUser);
         return () => retire(management, change).catch(failForUser);
       });
@@ -86,6 +91,7 @@ export class BrokerTopology extends pulumi.ComponentResource {
         objects: { ...objects, permissions: users.permissions(objects.permissions) },
         users: users.all,
         keepVhost: args.keepVhost,
+        afterVhost: () => restoreVhost().catch(failForUser),
       },
       { parent: this, provider, deletedWith: opts.deletedWith },
     );

@@ -85,6 +85,18 @@ describe.concurrent("under the engine", () => {
     expect(await vhostExists()).toBe(false);
   });
 
+  test("the component leaves the settings of a vhost that exists as they are", async (context) => {
+    const { stack, name } = program(
+      context,
+      `new BrokerTopology("shop", { topology: defineTopology({ vhost: name, queues: { mine: {} } }), connection });`,
+    );
+    const theirs = { description: "Ours too", tags: ["production"], default_queue_type: "quorum" };
+    await broker.management.put(api`vhosts/${name}`, theirs);
+    const { all, exitCode } = await pulumi(stack, "up", "--yes");
+    expect(exitCode, all).toBe(0);
+    expect(await broker.management.get(api`vhosts/${name}`)).toMatchObject(theirs);
+  });
+
   test("a whole stack stops before its servers are started", async () => {
     const queues = { payments: { arguments: { "x-dead-letter-exchange": "missing" } } };
     const stack = project({ topology: { vhost: "shop", queues } });
