@@ -132,16 +132,12 @@ export const POLICY_KEYS = new Map<string, ValueType | undefined>([
     .map(([name, type]): [string, ValueType] => [name.slice(2), type]),
   ["alternate-exchange", text],
   ["queue-leader-locator", oneOf("client-local", "balanced", "random", "least-leaders")],
+  ["federation-upstream", text],
+  ["federation-upstream-set", text],
+  ["federation-upstream-pattern", text],
   ["initial-cluster-size", integer(0)],
   ["target-group-size", integer(1)],
-  ...[
-    ...MIRRORING_KEYS,
-    DEDUPLICATION,
-    ...CACHE_ARGUMENTS,
-    "federation-upstream",
-    "federation-upstream-set",
-    "federation-upstream-pattern",
-    "shards-per-node",
-    "routing-key",
-  ].map((key): [string, undefined] => [key, undefined]),
+  ...[...MIRRORING_KEYS, DEDUPLICATION, ...CACHE_ARGUMENTS, "shards-per-node", "routing-key"].map(
+    (key): [string, undefined] => [key, undefined],
+  ),
 ]);

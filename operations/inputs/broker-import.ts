@@ -6,6 +6,7 @@ import { patternFault } from "../../policies/pcre.ts";
 import { importDiffers, importRefused } from "../../policies/rules/import.ts";
 import { type BrokerObjects, PREDECLARED_EXCHANGES, type Queue } from "../../topology/broker-objects.ts";
 import type { Definitions } from "../../topology/definitions.ts";
+import { linkFaults } from "./link-parameters.ts";
 import { type Fields, isFields, type Part, type Path, type PlacedProblem } from "./part.ts";
 
 type Problem = Pick<PlacedProblem, "rule" | "severity" | "message">;
@@ -213,6 +214,7 @@ function* policyProblems({ priority, definition }: Fields, _vhost: string, conte
 
 function* parameterProblems({ component, value }: Fields, vhost: string, context: Context): Iterable<Problem> {
   if (component === "policy") yield refused("is a policy among the parameters", 'Move it to "policies".');
+  for (const [cause, fix] of linkFaults(component, value)) yield refused(cause, fix);
   if (!isFields(value)) return;
   const unknown = (...known: string[]): Problem[] =>
     Object.keys(value)
