@@ -5,7 +5,10 @@ import { homedir } from "node:os";
 import { join, resolve } from "node:path";
 import { execa } from "execa";
 import { packagePath } from "../base/package.ts";
+import { withFileLock } from "./file-lock.ts";
 import { withLock } from "./lock.ts";
+
+const ENVIRONMENT = packagePath("environment.yml");
 
 /** The RabbitMQ version that environment.yml pins. */
 export const BROKER_VERSION = "4.2.5";
@@ -22,27 +25,59 @@ export function cacheDir(): string {
   return resolve(ONCEMQ_CACHE || join(XDG_CACHE_HOME || join(homedir(), ".cache"), "oncemq"));
 }
 
-/** Installs the programs of environment.yml if they are missing. An interrupted installation starts over. */
+export function requireLinux(): void {
+  if (process.platform === "linux") return;
+  throw new Error("The local stack runs on Linux only. Use WSL, a container or a virtual machine.");
+}
+
+/** Installs the programs of environment.yml if they are missing. */
 export async function installTools(progress?: (text: string) => void): Promise<Tools> {
-  if (process.platform !== "linux") {
-    throw new Error(
-      "The local stack and the embedded engine run on Linux only. Use WSL, a container or a virtual machine. " +
-        "Other stacks run here too, with the stock Pulumi CLI on PATH.",
-    );
-  }
-  const file = packagePath("environment.yml");
-  const prefix = join(cacheDir(), `tools-${hash("sha256", readFileSync(file)).slice(0, 12)}`);
-  const complete = join(prefix, ".complete");
-  if (!existsSync(complete)) {
-    await withLock(prefix, async () => {
-      if (existsSync(complete)) return;
-      progress?.(`Installing Pulumi, RabbitMQ, Redis and MySQL from conda-forge into ${prefix} (once, about 650 MB)`);
-      await rm(prefix, { recursive: true, force: true });
-      await micromamba(["--prefix", prefix, "--file", file]);
-      await writeFile(complete, "");
-    });
-  }
+  requireLinux();
+  const prefix = prefixOf("tools");
+  await installOnce(prefix, withLock, () => {
+    progress?.(`Installing Pulumi, RabbitMQ, Redis and MySQL from conda-forge into ${prefix} (once, about 650 MB)`);
+    return ["--file", ENVIRONMENT];
+  });
   return { bin: join(prefix, "bin"), rabbitmqHome: join(prefix, "lib", "rabbitmq") };
+}
+
+/** Returns the path of the Pulumi engine. Where no local stack can run, it is installed without the servers. */
+export async function installEngine(progress?: (text: string) => void): Promise<string> {
+  if (process.platform === "linux") return join((await installTools(progress)).bin, "pulumi");
+  if (process.platform === "win32") throw new Error("On Windows, put the stock Pulumi CLI on PATH, or use WSL.");
+  const prefix = prefixOf("engine");
+  const busy = (): never => {
+    throw new Error("Another oncemq command is installing Pulumi. Try again when it has ended.");
+  };
+  await installOnce(
+    prefix,
+    (name, work) => withFileLock(`${name}.lock`, work, busy),
+    () => {
+      progress?.(`Installing Pulumi from conda-forge into ${prefix} (once)`);
+      return readFileSync(ENVIRONMENT, "utf8").match(/pulumi-core\S*/g) ?? [];
+    },
+  );
+  return join(prefix, "bin", "pulumi");
+}
+
+function prefixOf(name: string): string {
+  return join(cacheDir(), `${name}-${hash("sha256", readFileSync(ENVIRONMENT)).slice(0, 12)}`);
+}
+
+/** An interrupted installation starts over. `begin` returns what to install, as micromamba's arguments. */
+async function installOnce(
+  prefix: string,
+  lock: (name: string, work: () => Promise<void>) => Promise<void>,
+  begin: () => string[],
+): Promise<void> {
+  const complete = join(prefix, ".complete");
+  if (existsSync(complete)) return;
+  await lock(prefix, async () => {
+    if (existsSync(complete)) return;
+    await rm(prefix, { recursive: true, force: true });
+    await micromamba(["--prefix", prefix, ...begin()]);
+    await writeFile(complete, "");
+  });
 }
 
 export async function micromamba(args: string[]): Promise<void> {

@@ -7,6 +7,7 @@ import { execa } from "execa";
 import { parseDocument } from "yaml";
 import { embeddedEngine } from "../../infra/pulumi/embedded/index.ts";
 import { readOrEmpty } from "../../infra/supervisor/processes.ts";
+import { requireLinux } from "../../infra/supervisor/tools.ts";
 import { privatePath, projectRoot } from "../../infra/base/project.ts";
 import { targetOf } from "../../infra/base/settings.ts";
 import { progress, withSpinner } from "../support/terminal.ts";
@@ -48,6 +49,7 @@ export async function embedded(stack: string): Promise<Engine> {
       `Stack "${stack}" needs a backend for its state. Set PULUMI_BACKEND_URL and PULUMI_CONFIG_PASSPHRASE.`,
     );
   }
+  if (local) requireLinux();
   await mkdir(privatePath(), { recursive: true, mode: 0o700 });
   await writeFile(privatePath(".gitignore"), "*\n");
   const { command, env } = await withSpinner(embeddedEngine(privatePath("pulumi"), progress));

@@ -3,10 +3,10 @@ import { existsSync } from "node:fs";
 import { rm, writeFile } from "node:fs/promises";
 import { join } from "node:path";
 import { cacheDir } from "../../infra/supervisor/tools.ts";
+import { withFileLock } from "../../infra/supervisor/file-lock.ts";
 import { withLock } from "../../infra/supervisor/lock.ts";
 import { OWNER_VARIABLE, processesUnder, terminate } from "../../infra/supervisor/processes.ts";
 import { privatePath } from "../../infra/base/project.ts";
-import { withFileLock } from "./file-lock.ts";
 import type { Stack } from "./stack.ts";
 import { progress } from "../support/terminal.ts";
 

@@ -5,7 +5,7 @@
 import { mkdir, rename, writeFile } from "node:fs/promises";
 import { createRequire } from "node:module";
 import { dirname, join } from "node:path";
-import { installTools } from "../../supervisor/tools.ts";
+import { installEngine } from "../../supervisor/tools.ts";
 import { moduleArguments } from "../../base/package.ts";
 import { PROVIDER_VERSION } from "./rabbitmq/version.ts";
 
@@ -16,7 +16,7 @@ export async function embeddedEngine(
   home: string,
   progress?: (text: string) => void,
 ): Promise<{ command: string; env: Record<string, string> }> {
-  const { bin } = await installTools(progress);
+  const command = await installEngine(progress);
   await Promise.all([
     plugin(home, "language-nodejs", "1.0.0", moduleArguments("infra/pulumi/embedded/language-host")),
     plugin(home, "resource-rabbitmq", PROVIDER_VERSION, moduleArguments("infra/pulumi/embedded/rabbitmq/provider")),
@@ -24,7 +24,7 @@ export async function embeddedEngine(
     plugin(home, "analyzer-policy", "1.0.0", [resolve("@pulumi/pulumi/cmd/run-policy-pack")]),
   ]);
   return {
-    command: join(bin, "pulumi"),
+    command,
     env: {
       PULUMI_HOME: home,
       PULUMI_SKIP_UPDATE_CHECK: "true",

@@ -1,7 +1,7 @@
 import { readdirSync } from "node:fs";
 import { execa } from "execa";
 import { expect, onTestFinished, test } from "vitest";
-import { withFileLock } from "../../../../operations/stack/file-lock.ts";
+import { withFileLock } from "../../../../infra/supervisor/file-lock.ts";
 import { folder } from "../../policies/files.ts";
 
 const { dir } = folder();
@@ -10,7 +10,7 @@ const busy = (file: string): never => {
 };
 
 test("a lock keeps a second process out, until its holder is killed", async () => {
-  const module = new URL("../../../../operations/stack/file-lock.ts", import.meta.url).href;
+  const module = new URL("../../../../infra/supervisor/file-lock.ts", import.meta.url).href;
   const script = `const { withFileLock } = await import(process.argv[1]);
     await withFileLock(process.argv[2], () => new Promise(() => { process.send("held"); setInterval(() => {}, 1000); }));`;
   const holder = execa({
