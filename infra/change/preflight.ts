@@ -4,7 +4,7 @@ import { gateTarget, isGate } from "../../topology/gates.ts";
 import type { Change } from "./change.ts";
 import { guard, type GuardOptions } from "./guard.ts";
 import { assertClusterReady, describeNodes, hasDedupPlugin } from "../clients/cluster.ts";
-import { type Management, ManagementError } from "../clients/management.ts";
+import { isUnauthorized, type Management } from "../clients/management.ts";
 import { retry } from "../base/wait.ts";
 
 const CLUSTER_TIMEOUT_MS = 300_000;
@@ -26,10 +26,6 @@ export async function preflight(
   await assertPlugin(management, change.declared);
   await assertGates(management, change.declared);
   await guard(management, change, options);
-}
-
-function isUnauthorized(error: unknown): boolean {
-  return error instanceof ManagementError && error.status === 401;
 }
 
 async function assertPlugin(management: Management, { queues, exchanges }: BrokerObjects): Promise<void> {

@@ -1,6 +1,7 @@
 import type { BrokerDescription } from "../../policies/input.ts";
 import { PLUGINS } from "../../policies/plugins.ts";
 import { DEDUPLICATION } from "../../topology/broker-objects.ts";
+import { type FeatureFlag, KHEPRI_FLAG } from "./feature-flags.ts";
 import type { Management } from "./management.ts";
 
 /** Throws unless the responding node is ready for clients and sees at least `nodes` running cluster members. */
@@ -21,7 +22,7 @@ export async function describeNodes(management: Management): Promise<BrokerDescr
   const [members, flags = []] = await Promise.all([
     management.get<{ enabled_plugins?: string[] }[]>("nodes?columns=name,enabled_plugins"),
     // RabbitMQ 3.6 has no feature flags.
-    management.find<{ name: string; state: string }[]>("feature-flags"),
+    management.find<FeatureFlag[]>("feature-flags"),
   ]);
   // A node lists its plugins with its first statistics, and never where those are switched off.
   const lists = members.flatMap(({ enabled_plugins: plugins }) => (plugins?.length ? [plugins] : []));
@@ -30,7 +31,7 @@ export async function describeNodes(management: Management): Promise<BrokerDescr
   );
   return {
     plugin: lists.length > 0 ? (running ?? "none") : await answeringNodePlugin(management),
-    store: flags.some(({ name, state }) => name === "khepri_db" && state === "enabled") ? "khepri" : "mnesia",
+    store: flags.some(({ name, state }) => name === KHEPRI_FLAG && state === "enabled") ? "khepri" : "mnesia",
     nodes: members.length,
   };
 }

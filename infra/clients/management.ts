@@ -11,6 +11,10 @@ export class ManagementError extends Error {
   }
 }
 
+export function isUnauthorized(error: unknown): boolean {
+  return error instanceof ManagementError && error.status === 401;
+}
+
 /** Builds a path under /api/ in which every interpolated name stays one segment: api`queues/${vhost}/${name}`. */
 export function api(text: TemplateStringsArray, ...segments: string[]): string {
   return String.raw(text, ...segments.map(encodeURIComponent));

@@ -6,14 +6,21 @@ import type { RedisIsolation } from "../base/target.ts";
 
 export type RedisRole = "redis" | "sentinel";
 
+export interface Isolation extends RedisIsolation {
+  /** False for a Redis before 8.4, which refuses a rule that names MSETEX. The kit does without that command. */
+  msetex?: boolean;
+}
+
 /** Every user with this prefix is the stack's, and is deleted unless an app has it. */
 export const APP_USER_PREFIX = "app.";
 
 const CONNECTION = ["auth", "hello", "ping", "info", "role", "client|setname", "client|setinfo"];
 
 const COMMANDS: Record<RedisRole, string[]> = {
-  // The category stands for MSETEX too, whose name would stop a Redis before 8.4 from starting.
-  redis: [...CONNECTION, "quit", "eval", "evalsha", "script|load", "@string", "del", "pexpire", "time", "wait"],
+  redis: [
+    ...CONNECTION,
+    ...["quit", "eval", "evalsha", "script|load", "get", "mget", "set", "incr", "del", "pexpire", "time", "wait"],
+  ],
   sentinel: [
     ...CONNECTION,
     ...["get-master-addr-by-name", "master", "masters", "replicas", "slaves", "sentinels"].map((s) => `sentinel|${s}`),
@@ -39,14 +46,15 @@ function keyPatterns({ consumers, locks }: RedisNames): string[] {
 }
 
 /** Each app user's name and rules, as `ACL SETUSER` and the `user` directive take them. */
-export function appUserRules(role: RedisRole, { users, acceptShared }: RedisIsolation): string[][] {
+export function appUserRules(role: RedisRole, { users, acceptShared, msetex = true }: Isolation): string[][] {
+  const commands = role === "redis" && msetex ? [...COMMANDS.redis, "msetex"] : COMMANDS[role];
   // Earlier releases of the kit name the common fence in every call. Any app could spoil it, so it ends with the password.
   const common = acceptShared ? [FENCE_KEY] : [];
   return users.map(({ user, password, names }) => [
     user,
     ...["reset", "on", hashed(password)],
     ...(role === "redis" ? [...keyPatterns(names), ...common].map((pattern) => `~${pattern}`) : ["allchannels"]),
-    ...COMMANDS[role].map((command) => `+${command}`),
+    ...commands.map((command) => `+${command}`),
   ]);
 }
 

@@ -1,12 +1,11 @@
 import { type Address, SENTINEL_NAME } from "../base/environment.ts";
-import type { RedisIsolation } from "../base/target.ts";
-import { appUserRules, defaultUserRules, type RedisRole } from "./redis-users.ts";
+import { appUserRules, defaultUserRules, type Isolation, type RedisRole } from "./redis-users.ts";
 
 interface Listener {
   bind: string;
   /** How the others reach this server: an address, or a host name that outlives the address. */
   self: Address;
-  isolation?: RedisIsolation;
+  isolation?: Isolation;
 }
 
 export interface RedisConfig extends Listener {
@@ -68,7 +67,7 @@ export function sentinelConf({
   ]);
 }
 
-function users(role: RedisRole, password: string, isolation: RedisIsolation | undefined): string[] {
+function users(role: RedisRole, password: string, isolation: Isolation | undefined): string[] {
   if (!isolation) return [];
   const all = [...defaultUserRules(role, password, isolation), ...appUserRules(role, isolation)];
   return all.map((rules) => `user ${quoted(rules)}`);

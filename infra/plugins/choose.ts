@@ -27,7 +27,7 @@ const community = z.strictObject({
 /** The fields of `oncemq:rabbitmq` that choose the deduplication plugin, on every target that we provision. */
 export const pluginSettings = {
   plugin: z.enum(["bundled", "community"]).optional(),
-  /** RabbitMQ's metadata store, fixed at a node's first boot. Default: khepri, or mnesia for the community plugin. */
+  /** RabbitMQ's metadata store. Default: khepri, or mnesia for the community plugin. */
   store: store.optional(),
   community: community.optional(),
 };

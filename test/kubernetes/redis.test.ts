@@ -127,6 +127,23 @@ test("a primary that has no replica takes no writes, as it may have been replace
   await recovered();
 });
 
+test("a primary that is told to stop keeps serving while a replica is down", async () => {
+  const { pod } = servers.find((server) => server !== primary)!;
+  const move = (from: number, to: number) =>
+    namespace.kubectl([
+      "exec",
+      pod,
+      "--",
+      "sh",
+      "-c",
+      `redis-cli -a "$REDIS_PASSWORD" -p ${from} CONFIG SET port ${to}`,
+    ]);
+  await move(6379, 6380);
+  const serving = () => redisCommand(primary, password, "SET", "held", "1");
+  await namespace.expectHeld(primary.pod, { seconds: 8, serving, release: () => move(6380, 6379) });
+  primary = await recovered();
+});
+
 test("a change of the apps' users reaches every server, and restarts none", async () => {
   const uids = () => Promise.all(everyPod.map(async (pod) => (await namespace.get(`pod/${pod}`)).metadata.uid));
   const before = await uids();

@@ -2,13 +2,9 @@ import { fileURLToPath } from "node:url";
 import { build } from "esbuild";
 import { beforeAll, expect, test, vi } from "vitest";
 import { assertClusterReady } from "../../infra/clients/cluster.ts";
-import { throughForward } from "../../infra/targets/kubernetes/forward/plan.ts";
-import { api } from "../../infra/clients/management.ts";
 import type { StackOutputs } from "../../infra/base/outputs.ts";
-import { managementOf, withMysql } from "../../operations/support/clients.ts";
+import { amqpUrls, connectAmqp, managementOf, withMysql } from "../../operations/support/clients.ts";
 import { verify } from "../../operations/verify/index.ts";
-import { compile, defineTopology } from "../../topology/index.ts";
-import { declare } from "../support/declare.ts";
 import { NODE_IMAGE } from "./cluster/images.ts";
 import { KUBECONFIG, REGISTRY, SMALL, useNamespace } from "./support/namespace.ts";
 
@@ -44,23 +40,12 @@ const config: Record<string, unknown> = {
 
 let stack: StackOutputs;
 
-/** The RabbitMQ provider is mocked too, so its part is done here. stock.test.ts has the real one. */
 async function up() {
-  const { outputs, resources } = await namespace.deploy({ config, topology });
-  await namespace.forward(outputs.servers.forward!);
-  stack = throughForward(outputs, outputs.servers.forward!);
-  const management = managementOf(stack.environment);
-  const objects = compile(defineTopology(topology as never));
-  await declare(management, objects);
-  for (const { inputs } of resources.filter(({ type }) => type === "rabbitmq:index/user:User")) {
-    await management.put(api`users/${inputs.name}`, { password: inputs.password, tags: "" });
-  }
-  await management.send("POST", "definitions", { permissions: objects.permissions });
+  ({ stack } = await namespace.deployStack({ config, topology }));
 }
 
 const failures = async () => (await verify(stack)).filter(({ passed }) => !passed);
-const brokers = async () => (await namespace.get("pods --selector app.kubernetes.io/name=rabbitmq")).items as any[];
-const isReady = (pod: any) => !pod.metadata.deletionTimestamp && pod.status.containerStatuses?.[0].ready;
+const { brokers } = namespace;
 
 beforeAll(up);
 
@@ -140,17 +125,7 @@ test("new configuration restarts the brokers one at a time, and the management A
   const before = (await brokers()).map(({ metadata }) => metadata.uid);
   config["oncemq:rabbitmq"] = { ...SMALL.rabbitmq, plugin: "bundled", config: { "disk_free_limit.absolute": 123456 } };
 
-  let rolling = true;
-  const rolled = up().finally(() => (rolling = false));
-  const ready = [];
-  while (rolling) {
-    ready.push((await brokers()).filter(isReady).length);
-    await management.get("whoami");
-    await new Promise((resolve) => setTimeout(resolve, 1000));
-  }
-  await rolled;
-
-  expect(Math.min(...ready)).toBe(2);
+  expect(await namespace.fewestReadyBrokers(up, () => management.get("whoami"))).toBe(2);
   expect((await brokers()).filter(({ metadata }) => before.includes(metadata.uid))).toEqual([]);
   await expect
     .poll(() => management.get("nodes?columns=disk_free_limit"))
@@ -161,6 +136,15 @@ test("new configuration restarts the brokers one at a time, and the management A
     state: "running",
     gate_keys: 2,
   });
+});
+
+test("a broker that is told to stop keeps serving while another is down", async () => {
+  const ctl = (command: string) => namespace.kubectl(`exec ${BROKERS[0]} -c rabbitmq -- rabbitmqctl ${command}`);
+  const serving = async () => (await connectAmqp(stack.environment, amqpUrls(stack.environment)[2]!)).close();
+  await ctl("stop_app");
+  // RabbitMQ's own wait for a quorum gives up after 30 seconds.
+  await namespace.expectHeld(BROKERS[2]!, { seconds: 45, serving, release: () => ctl("start_app") });
+  await expect.poll(failures, { interval: 3000 }).toEqual([]);
 });
 
 test("volumes outlive their StatefulSets, and a new stack with new passwords finds its data on them", async () => {

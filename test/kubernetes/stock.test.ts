@@ -1,16 +1,17 @@
 import { existsSync } from "node:fs";
-import { mkdir, mkdtemp, readFile, rm, writeFile } from "node:fs/promises";
-import { delimiter, dirname, join } from "node:path";
-import { execa } from "execa";
+import { readFile } from "node:fs/promises";
+import { join } from "node:path";
 import { afterAll, beforeAll, describe, expect, test } from "vitest";
-import { stringify } from "yaml";
 import { throughForward } from "../../infra/targets/kubernetes/forward/plan.ts";
 import type { StackOutputs } from "../../infra/base/outputs.ts";
 import { packagePath } from "../../infra/base/package.ts";
 import { amqpUrls, connectAmqp, managementOf, withMysql } from "../../operations/support/clients.ts";
 import example from "../../examples/topology.ts";
+import { asUser } from "../support/redis.ts";
 import { HOST_ADDRESS, releaseArchive, serveArchive, sha256 } from "./support/mirror.ts";
-import { KUBECONFIG, SMALL, useNamespace } from "./support/namespace.ts";
+import { SMALL, useNamespace } from "./support/namespace.ts";
+import { useStockPulumi } from "./support/stock.ts";
+import { underTraffic } from "./support/traffic.ts";
 
 const { ONCEMQ_STOCK_PULUMI: STOCK, ONCEMQ_COMMUNITY_PLUGIN: COMMUNITY } = process.env;
 if (!STOCK) console.warn("Skipped the run with stock Pulumi: ONCEMQ_STOCK_PULUMI names no folder with its programs.");
@@ -18,7 +19,6 @@ else if (!COMMUNITY || !HOST_ADDRESS) console.warn("Skipped the community plugin
 
 describe.runIf(STOCK)("the stock Pulumi CLI with the official providers", () => {
   const namespace = useNamespace("stock", { create: false });
-  const state = join(namespace.scratch, "state");
   const config: Record<string, any> = {
     "oncemq:target": "kubernetes",
     "oncemq:kubernetes": namespace.placement,
@@ -26,47 +26,19 @@ describe.runIf(STOCK)("the stock Pulumi CLI with the official providers", () => 
     "oncemq:redis": SMALL.redis,
     "oncemq:mysql": SMALL.mysql,
   };
-  const checkouts: string[] = [];
+  const { run, pulumi, oncemq, outputs, ...stock } = useStockPulumi(join(namespace.scratch, "state"));
   let mirror: Awaited<ReturnType<typeof serveArchive>> | undefined;
   let change = "";
 
-  /** A CI job on a new machine: the committed files, a kubeconfig, the backend's URL and the passphrase. */
   async function checkout() {
-    await mkdir(packagePath(".tmp"), { recursive: true });
-    const dir = await mkdtemp(packagePath(".tmp", "stock-"));
-    checkouts.unshift(dir);
-    await writeFile(join(dir, "Pulumi.yaml"), await readFile(packagePath("Pulumi.yaml")));
-    await writeFile(join(dir, "Pulumi.staging.yaml"), stringify({ config }));
     const topology = await readFile(packagePath("examples/topology.ts"), "utf8");
-    await writeFile(join(dir, "topology.ts"), change ? changed(topology) : topology);
-    const program = await readFile(packagePath("program.ts"), "utf8");
-    await writeFile(join(dir, "program.ts"), program.replace("./examples/", "./"));
-    await writeFile(join(dir, "kubeconfig"), await readFile(KUBECONFIG));
+    await stock.checkout(config, change ? changed(topology) : topology);
   }
 
   const changed = (topology: string) =>
     topology
       .replace("queues: {", `queues: { ${change},`)
-      .replace("apps: {", 'apps: { refunds: { consumes: ["refunds"] },');
-
-  function run(command: string, args: string) {
-    const cwd = checkouts[0]!;
-    const env = {
-      PATH: [STOCK, dirname(process.execPath), "/usr/bin", "/bin"].join(delimiter),
-      HOME: process.env.HOME,
-      KUBECONFIG: join(cwd, "kubeconfig"),
-      PULUMI_HOME: join(cwd, ".pulumi"),
-      PULUMI_BACKEND_URL: `file://${state}`,
-      PULUMI_CONFIG_PASSPHRASE: "only for this test",
-      PULUMI_SKIP_UPDATE_CHECK: "true",
-      PULUMI_DISABLE_AUTOMATIC_PLUGIN_ACQUISITION: "true",
-    };
-    return execa(command, [...args.split(" "), "--stack", "staging"], { cwd, env, extendEnv: false, all: true });
-  }
-  const pulumi = async (args: string) => (await run("pulumi", args)).all;
-  const oncemq = async (args: string) => (await run(packagePath("cli/oncemq.js"), args)).all;
-  const outputs = async (): Promise<StackOutputs> =>
-    JSON.parse((await run("pulumi", "stack output --json --show-secrets")).stdout);
+      .replace("apps: {", 'apps: { refunds: { publishes: ["orders"], consumes: ["refunds"] },');
 
   let first: StackOutputs;
   const reach = async () => {
@@ -87,15 +59,11 @@ describe.runIf(STOCK)("the stock Pulumi CLI with the official providers", () => 
       const community = { mirror: mirror.url, sha256: sha256(mirror.archive) };
       config["oncemq:rabbitmq"] = { ...SMALL.rabbitmq, community };
     }
-    await mkdir(state);
     await checkout();
     await pulumi("stack select --create");
   });
 
-  afterAll(async () => {
-    mirror?.close();
-    for (const dir of checkouts) await rm(dir, { recursive: true });
-  });
+  afterAll(() => mirror?.close());
 
   test("one up goes from nothing to a stack that verifies, and no password is in its output or plain state", async () => {
     const log = await pulumi("up --yes --diff");
@@ -131,7 +99,7 @@ describe.runIf(STOCK)("the stock Pulumi CLI with the official providers", () => 
   });
 
   test("a new queue, app and passwords are applied, though a broker dies in mid-update", async () => {
-    change = 'refunds: { type: "quorum", bind: { orders: "order.refunded" }, retry: ["1s"] }';
+    change = 'refunds: { type: "quorum", bind: { orders: "refunds" }, retry: ["1s"] }';
     await checkout();
     const password = "a-new-password-for-billing";
     for (const server of ["rabbitmq", "mysql"]) {
@@ -183,6 +151,27 @@ describe.runIf(STOCK)("the stock Pulumi CLI with the official providers", () => 
     expect(log).toMatch(/^Resources:\n +\d+ unchanged$/m);
     expect(log).toContain("apps can write to their inbox");
   });
+
+  test("an app moves to a Redis user of its own, and is rotated under traffic", async () => {
+    for (const access of ["mixed", "per-app"]) {
+      await pulumi(`config set oncemq:redisAccess ${access}`);
+      await pulumi("up --yes --skip-preview");
+    }
+    await pulumi("config set oncemq:redisAccess shared");
+    await expect(pulumi("up --yes --skip-preview")).rejects.toThrow("Set it to mixed");
+    await pulumi("config set oncemq:redisAccess per-app");
+
+    const old = (await reach()).apps.refunds!;
+    await underTraffic(old, { refunds: "orders" }, () => oncemq("rotate refunds"));
+    const fresh = (await reach()).apps.refunds!;
+    await underTraffic(fresh, { refunds: "orders" }, () => oncemq("rotate refunds --finish --yes"));
+    await expect(connectAmqp(old, amqpUrls(old)[0]!)).rejects.toThrow("ACCESS");
+    await expect(withMysql(old, (db) => db.query("SELECT 1"))).rejects.toThrow();
+    const sentinel = (await reach()).servers.redis!.sentinels[0]!;
+    const ping = (app: typeof old) =>
+      asUser(sentinel, { user: app.REDIS_USERNAME!, password: app.REDIS_PASSWORD! }, "PING");
+    expect([await ping(old), await ping(fresh)]).toEqual([expect.stringContaining("WRONGPASS"), "PONG"]);
+  }, 1_200_000);
 
   test("a destroy on a new machine removes everything but the namespace and the volumes", async () => {
     await closeForward();

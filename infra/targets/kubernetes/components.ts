@@ -13,7 +13,7 @@ import {
   REDACTED_RABBITMQ,
 } from "./rabbitmq/manifests.ts";
 import { redactedRedis, redisManifests, redisMembers, type RedisSecrets } from "./redis/manifests.ts";
-import { createAll } from "./resources.ts";
+import { createAll, type Upgrades } from "./resources.ts";
 import { mysqlSchema, type Placement, placementSchema, rabbitmqSchema, redisSchema } from "./settings.ts";
 
 interface Args<Schema extends z.ZodType> {
@@ -31,6 +31,8 @@ export interface RabbitmqClusterArgs extends Args<typeof rabbitmqSchema> {
   /** Neither this nor the cookie can change later. */
   administrator: Administrator;
   cookie: pulumi.Input<string>;
+  /** @internal Only a stack can reach its brokers, which an upgrade needs. */
+  upgrades?: Upgrades;
 }
 
 export interface RedisGroupArgs extends Args<typeof redisSchema> {
@@ -67,10 +69,15 @@ export class RabbitmqCluster extends pulumi.ComponentResource {
       administrator: args.administrator,
       cookie: args.cookie,
     });
-    this.statefulSet = createAll(this, (secrets) => rabbitmqManifests(name, placement, settings, secrets), {
-      real,
-      redacted: REDACTED_RABBITMQ,
-    });
+    this.statefulSet = createAll(
+      this,
+      (secrets) => rabbitmqManifests(name, placement, settings, secrets),
+      {
+        real,
+        redacted: REDACTED_RABBITMQ,
+      },
+      args.upgrades,
+    );
     this.nodes = rabbitmqAddresses(name, placement, settings);
     this.management = managementAddress(name, placement);
     this.registerOutputs();

@@ -10,3 +10,8 @@ export const DEFAULT_REGISTRY = "docker.io/library";
 export function imageOf(server: keyof typeof IMAGES, { image }: { image?: string }, registry: string): string {
   return image ?? `${registry}/${IMAGES[server]}`;
 }
+
+/** The version that an image's tag begins with. */
+export function versionInTag(image: string): string | undefined {
+  return /:(\d+\.\d+(\.\d+)?)[^/:@]*(@.*)?$/.exec(image)?.[1];
+}

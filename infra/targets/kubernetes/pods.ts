@@ -129,7 +129,7 @@ export function statefulSet(
       replicas: set.replicas,
       serviceName: set.serviceName ?? group.name,
       selector: labelSelector,
-      // After a full stop no pod can become ready without its peers. Updates go one pod at a time, but see restarts.ts.
+      // After a full stop no pod can become ready without its peers. Updates go one pod at a time, but see one-at-a-time.ts.
       podManagementPolicy: "Parallel",
       persistentVolumeClaimRetentionPolicy: { whenDeleted: "Retain", whenScaled: "Retain" },
       volumeClaimTemplates: [

@@ -5,6 +5,14 @@ import { FIXED_ANNOTATION, type KubernetesObject, type Secret } from "./objects.
 
 const FIXED_PATHS = ["data", `metadata.annotations["${FIXED_ANNOTATION}"]`, "metadata.namespace"];
 
+/** Lets some of the settings that a server was created with change after all. */
+export interface Upgrades {
+  /** The values that a later update may leave. */
+  from: Record<string, unknown>;
+  /** Runs on a stack that exists, or is being created. The server's other objects wait for it. */
+  prepare(createdWith: Record<string, unknown>): pulumi.Output<void>;
+}
+
 /**
  * Creates what `build` describes, and returns the last StatefulSet. `build` is called with placeholder secrets,
  * which a preview may not know. Only Secrets' data and a Job's spec come from a second call, with the real ones.
@@ -13,6 +21,7 @@ export function createAll<Secrets>(
   parent: pulumi.ComponentResource,
   build: (secrets: Secrets) => KubernetesObject[],
   secrets: { real: pulumi.Output<Secrets>; redacted: Secrets },
+  upgrades?: Upgrades,
 ): k8s.apps.v1.StatefulSet {
   const objects = build(secrets.redacted);
   const real = pulumi.secret(secrets.real.apply(build)) as pulumi.Output<KubernetesObject[]>;
@@ -35,7 +44,7 @@ export function createAll<Secrets>(
           ...opts,
           ...(isFixed && { ignoreChanges: FIXED_PATHS }),
         });
-        if (isFixed) unchanged = refuseChanges(secret, actual<Secret>());
+        if (isFixed) unchanged = refuseChanges(secret, actual<Secret>(), upgrades);
         supporting.push(secret);
         break;
       }
@@ -93,31 +102,42 @@ function encode(values: Record<string, string>): Record<string, string> {
 }
 
 /** The Secret ignores changes, so its outputs tell what the server was created with. */
-function refuseChanges(stored: k8s.core.v1.Secret, wanted: pulumi.Output<Secret>): pulumi.Output<pulumi.Resource[]> {
-  return pulumi.all([stored.metadata, stored.data, wanted]).apply(([metadata, data, { stringData, ...secret }]) => {
-    const [before = {}, after = {}] = [metadata, secret.metadata].map(
-      ({ annotations }) => JSON.parse(annotations?.[FIXED_ANNOTATION] ?? "{}") as Record<string, unknown>,
-    );
-    const server = secret.metadata.labels?.["app.kubernetes.io/instance"];
-    const setting = Object.keys(before).find((key) => before[key] !== after[key]);
-    if (setting !== undefined) {
-      const [was, is] = [before, after].map((values) => JSON.stringify(values[setting]).replace(/^null$/, "unset"));
-      failForUser(
-        new Error(
-          `${server} was created with ${setting} ${was}, which cannot change to ${is}: its volumes cannot be moved or changed to match. ` +
-            "Put the setting back. To start over, destroy the stack and delete its PersistentVolumeClaims.",
-        ),
+function refuseChanges(
+  stored: k8s.core.v1.Secret,
+  wanted: pulumi.Output<Secret>,
+  upgrades?: Upgrades,
+): pulumi.Output<pulumi.Resource[]> {
+  const createdWith = pulumi
+    .all([stored.metadata, stored.data, wanted])
+    .apply(([metadata, data, { stringData, ...secret }]) => {
+      const [before = {}, after = {}] = [metadata, secret.metadata].map(
+        ({ annotations }) => JSON.parse(annotations?.[FIXED_ANNOTATION] ?? "{}") as Record<string, unknown>,
       );
-    }
-    const password = Object.entries(encode(stringData)).find(([key, value]) => key in data && data[key] !== value);
-    if (password) {
-      failForUser(
-        new Error(
-          `"${password[0]}" of ${metadata.name} cannot be changed: the running servers would keep the old one, and lock ` +
-            "Pulumi or each other out. Put it back as it was.",
-        ),
+      const server = secret.metadata.labels?.["app.kubernetes.io/instance"];
+      const setting = Object.keys(before).find(
+        (key) => before[key] !== after[key] && before[key] !== upgrades?.from[key],
       );
-    }
-    return [stored];
-  });
+      if (setting !== undefined) {
+        const [was, is] = [before, after].map((values) => JSON.stringify(values[setting]).replace(/^null$/, "unset"));
+        failForUser(
+          new Error(
+            `${server} was created with ${setting} ${was}, which cannot change to ${is}: its volumes cannot be moved or changed to match. ` +
+              "Put the setting back. To start over, destroy the stack and delete its PersistentVolumeClaims.",
+          ),
+        );
+      }
+      const password = Object.entries(encode(stringData)).find(([key, value]) => key in data && data[key] !== value);
+      if (password) {
+        failForUser(
+          new Error(
+            `"${password[0]}" of ${metadata.name} cannot be changed: the running servers would keep the old one, and lock ` +
+              "Pulumi or each other out. Put it back as it was.",
+          ),
+        );
+      }
+      return before;
+    });
+  // The id is unknown in the preview of a new stack, which has no cluster to ask.
+  const prepared = upgrades && pulumi.all([createdWith, stored.id]).apply(([before]) => upgrades.prepare(before));
+  return pulumi.all([createdWith, prepared]).apply(() => [stored]);
 }

@@ -3,32 +3,37 @@ import * as pulumi from "@pulumi/pulumi";
 import { EVICTION_POLICY } from "../../config/redis.ts";
 import { failForUser } from "../../pulumi/enforce.ts";
 import { url } from "../../base/environment.ts";
-import { Management, ManagementError, withLogin } from "../../clients/management.ts";
+import { Management, withLogin } from "../../clients/management.ts";
 import { ADMINISTRATOR } from "../../pulumi/secrets.ts";
-import type { Forward, Servers, Target } from "../../base/target.ts";
+import type { Servers, Target } from "../../base/target.ts";
 import { MysqlServer, RabbitmqCluster, RedisGroup } from "./components.ts";
 import { openForward } from "./forward/open.ts";
 import { type ClusterChoice, clusterChoice, defaultForwardPort, LOOPBACK } from "./forward/plan.ts";
 import { imageOf } from "./images.ts";
 import { forwardOf, layoutOf, NAMES, serverManifests } from "./layout.ts";
-import { brokerVersion, pluginOf } from "./rabbitmq/plugin.ts";
+import { setupOf } from "./rabbitmq/plugin.ts";
+import { Rollout } from "./rabbitmq/rollout.ts";
+import { brokersOf } from "./rabbitmq/upgrade-order.ts";
 import { GROUP_SIZE } from "./redis/manifests.ts";
-import { createSecret } from "./resources.ts";
+import { createSecret, type Upgrades } from "./resources.ts";
+import { refuseDegradedRestarts, refuseRetiredPassword } from "./restarts.ts";
+import type { Workloads } from "./workloads.ts";
 
 /** The servers as StatefulSets, through the stack's default Kubernetes provider. */
 export const target: Target = async (settings, topology, redisAccess) => {
   const layout = layoutOf(settings, topology);
   const { placement } = layout;
-  const plugin = pluginOf(layout.rabbitmq);
-  const version = brokerVersion(layout.rabbitmq);
+  const setup = setupOf(layout.rabbitmq);
   const images = (["rabbitmq", "redis", "mysql"] as const).map((of) => imageOf(of, layout[of], placement.registry));
-  if (!pulumi.runtime.isDryRun() && !layout.restartWhileDegraded) {
-    const { refuseUnsafeRestarts } = await import("./restarts.ts");
-    await refuseUnsafeRestarts(serverManifests(layout, redisAccess), placement.namespace, configuredCluster());
+  const preview = pulumi.runtime.isDryRun();
+  if (!preview) {
+    const live = await liveWorkloads(placement.namespace);
+    if (!layout.restartWhileDegraded) refuseDegradedRestarts(serverManifests(layout, redisAccess), live);
+    if (redisAccess === "shared") refuseRetiredPassword(live);
   }
 
   return {
-    broker: { version, plugin: plugin.kind, store: plugin.store, nodes: layout.rabbitmq.nodes },
+    broker: { ...setup, nodes: layout.rabbitmq.nodes },
     stack: { sentinels: GROUP_SIZE, redisEvictionPolicy: EVICTION_POLICY, images },
     create(context) {
       const { passwords } = context;
@@ -39,9 +44,29 @@ export const target: Target = async (settings, topology, redisAccess) => {
       const opts = { dependsOn: namespaces };
 
       const login = { user: ADMINISTRATOR, password: passwords("rabbitmq") };
+      const port = layout.forwardPort ?? defaultForwardPort(pulumi.getProject(), pulumi.getStack());
+      const forward = forwardOf(layout, port);
+      const endpoint = layout.managementUrl ?? `http://${LOOPBACK}:${port}`;
+      const rollout = login.password.apply(
+        (password) =>
+          new Rollout(layout.rabbitmq, async () => {
+            if (!layout.managementUrl) await openForward(forward, configuredCluster());
+            return new Management(withLogin(endpoint, { ...login, password }), preview ? { timeoutMs: 15_000 } : {});
+          }),
+      );
+      const upgrades: Upgrades = {
+        from: { plugin: "community", store: "mnesia" },
+        prepare: (createdWith) =>
+          rollout.apply((known) =>
+            liveWorkloads(placement.namespace)
+              .then((live) => brokersOf(NAMES.rabbitmq, live, { ...setup, ...createdWith }))
+              .then((brokers) => brokers && known.before(brokers))
+              .catch(failForUser),
+          ),
+      };
       const rabbitmq = new RabbitmqCluster(
         NAMES.rabbitmq,
-        { placement, settings: layout.rabbitmq, administrator: login, cookie: passwords("erlang-cookie") },
+        { placement, settings: layout.rabbitmq, administrator: login, cookie: passwords("erlang-cookie"), upgrades },
         opts,
       );
       const { isolation, ...redisPasswords } = context.redis;
@@ -65,15 +90,8 @@ export const target: Target = async (settings, topology, redisAccess) => {
         opts,
       );
 
-      const port = layout.forwardPort ?? defaultForwardPort(pulumi.getProject(), pulumi.getStack());
-      const forward = forwardOf(layout, port);
-      const endpoint = layout.managementUrl ?? `http://${LOOPBACK}:${port}`;
       const { statefulSet } = rabbitmq;
-      const ready = pulumi
-        .all([statefulSet.id, login.password])
-        .apply(([, password]) =>
-          reachBroker(withLogin(endpoint, { ...login, password }), layout.managementUrl ? undefined : forward),
-        );
+      const ready = statefulSet.id.apply(() => rollout.apply((known) => known.after().catch(failForUser)));
       // With `deletedWith`, a destroy needs no broker, and the messages stay on the volumes like all other data.
       const declared = context.declare(
         { endpoint, username: ADMINISTRATOR, password: login.password, ready },
@@ -81,7 +99,7 @@ export const target: Target = async (settings, topology, redisAccess) => {
       );
 
       const servers: pulumi.Output<Servers> = pulumi.output({
-        description: `kubernetes, in namespace ${placement.namespace}, with the ${plugin.kind} deduplication plugin on RabbitMQ ${version} (${plugin.store})`,
+        description: `kubernetes, in namespace ${placement.namespace}, with the ${setup.plugin} deduplication plugin on RabbitMQ ${setup.version} (${setup.store})`,
         rabbitmq: {
           nodes: rabbitmq.nodes,
           login,
@@ -110,17 +128,6 @@ function configuredCluster(): ClusterChoice {
   return clusterChoice((key) => config.get(key));
 }
 
-/** Opens the port-forward. If the broker is down during a preview, returns an unknown value, which skips its checks. */
-async function reachBroker(managementUrl: string, forward: Forward | undefined): Promise<unknown> {
-  if (forward) await openForward(forward, configuredCluster()).catch(failForUser);
-  if (!pulumi.runtime.isDryRun()) return true;
-  try {
-    await new Management(managementUrl, { timeoutMs: 15_000 }).get("whoami");
-    return true;
-  } catch (error) {
-    if (error instanceof ManagementError && error.status === 401) return true;
-    // The update that is being previewed may be the one that repairs the broker.
-    await pulumi.log.warn(`The broker's checks are left to the update. ${(error as Error).message}`);
-    return pulumi.unknown;
-  }
+async function liveWorkloads(namespace: string): Promise<Workloads> {
+  return (await import("./workloads.ts")).readWorkloads(namespace, configuredCluster());
 }

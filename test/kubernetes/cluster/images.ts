@@ -4,12 +4,14 @@ import { copyFile, mkdir, rm, symlink, writeFile } from "node:fs/promises";
 import { join } from "node:path";
 import { pipeline } from "node:stream/promises";
 import { execa } from "execa";
+import { fingerprint } from "../../../infra/plugins/cache.ts";
 import { IMAGES } from "../../../infra/targets/kubernetes/images.ts";
 import { cached, conda, debian } from "./install.ts";
 
 /** Nothing answers to this name: the images are loaded straight into the node. */
 export const REGISTRY = "images.test";
 export const NODE_IMAGE = "node:20-bookworm-slim";
+export const RABBITMQ_43_IMAGE = "rabbitmq:4.3.5-management";
 
 /** Only what all three official images have. In particular there is no curl, wget, unzip, awk or ps. */
 const BASE = [
@@ -24,26 +26,35 @@ interface Recipe {
   script?: string;
   env?: string[];
   node?: string;
+  /** A folder that has another RabbitMQ in its plugins/. */
+  rabbitmqHome?: string;
 }
+
+const RABBITMQ: Recipe = {
+  tag: IMAGES.rabbitmq,
+  // conda-forge has no later patch release, so the stand-in is older than its tag.
+  packages: ["rabbitmq-server=4.2.5", "erlang=27"],
+  script: `
+      mv opt/conda/lib/rabbitmq opt/rabbitmq
+      rm -f opt/conda/bin/rabbitmq*
+      sed -i 's/^SYS_PREFIX=.*/SYS_PREFIX=/' opt/rabbitmq/sbin/rabbitmq-defaults
+      find opt/conda/lib/erlang -type d \\( -name include -o -name src -o -name examples \\) -prune -exec rm -r {} +
+      mkdir -p etc/ssl/certs && cp opt/conda/ssl/cacert.pem etc/ssl/certs/ca-certificates.crt`,
+  env: ["HOME=/var/lib/rabbitmq", "LANG=C.UTF-8", "RUNNING_UNDER_SYSTEMD=true"],
+};
+
+const { ONCEMQ_RABBITMQ_43 } = process.env;
 
 const RECIPES: Recipe[] = [
   { tag: "pause:1" },
   { tag: NODE_IMAGE, node: process.version },
   { tag: IMAGES.redis, packages: ["redis-server=8.8"] },
   { tag: IMAGES.mysql, packages: ["mysql-server=8.4", "mysql-client=8.4"] },
-  {
-    tag: IMAGES.rabbitmq,
-    // conda-forge has no later patch release, so the stand-in is older than its tag.
-    packages: ["rabbitmq-server=4.2.5", "erlang=27"],
-    script: `
-      mv opt/conda/lib/rabbitmq opt/rabbitmq
-      rm -f opt/conda/bin/rabbitmq*
-      sed -i 's/^SYS_PREFIX=.*/SYS_PREFIX=/' opt/rabbitmq/sbin/rabbitmq-defaults
-      find opt/conda/lib/erlang -type d \\( -name include -o -name src -o -name examples \\) -prune -exec rm -r {} +
-      mkdir -p etc/ssl/certs && cp opt/conda/ssl/cacert.pem etc/ssl/certs/ca-certificates.crt`,
-    env: ["HOME=/var/lib/rabbitmq", "LANG=C.UTF-8", "RUNNING_UNDER_SYSTEMD=true"],
-  },
+  RABBITMQ,
+  ...(ONCEMQ_RABBITMQ_43 ? [{ ...RABBITMQ, tag: RABBITMQ_43_IMAGE, rabbitmqHome: ONCEMQ_RABBITMQ_43 }] : []),
 ];
+
+const REPLACE_RABBITMQ = 'rm -r opt/rabbitmq/plugins && cp -RL "$0/plugins" opt/rabbitmq/';
 
 /** Builds stand-ins for the official images, and returns their archives. */
 export async function buildImages() {
@@ -60,17 +71,23 @@ export async function buildImages() {
   const archives = [];
   for (const recipe of RECIPES) {
     const name = `image-${recipe.tag.split(":")[0]}`;
-    archives.push(join(await cached(name, [base, recipe], (folder) => build(folder, base, recipe)), "image.tar"));
+    const inputs = [base, recipe, ...(recipe.rabbitmqHome ? [await fingerprint(recipe.rabbitmqHome)] : [])];
+    archives.push(join(await cached(name, inputs, (folder) => build(folder, base, recipe)), "image.tar"));
   }
   return archives;
 }
 
-async function build(folder: string, base: string, { tag, packages, script = "", env = [], node }: Recipe) {
+async function build(
+  folder: string,
+  base: string,
+  { tag, packages, script = "", env = [], node, rabbitmqHome }: Recipe,
+) {
   const root = join(folder, "root");
   await mkdir(join(root, "usr/local/bin"), { recursive: true });
   if (node) await copyFile(process.execPath, join(root, "usr/local/bin/node"));
   if (packages) await conda(join(root, "opt/conda"), "/opt/conda", packages);
   await execa({ cwd: root })`sh -ec ${`rm -rf opt/conda/include opt/conda/man opt/conda/conda-meta\n${script}`}`;
+  if (rabbitmqHome) await execa({ cwd: root })`sh -ec ${REPLACE_RABBITMQ} ${rabbitmqHome}`;
   await pack(root, join(folder, "own.tar"));
   await copyFile(join(base, "base.tar"), join(folder, "base.tar"));
 

@@ -2,9 +2,15 @@ import { randomBytes } from "node:crypto";
 import { mkdtempSync, rmSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
+import { setTimeout as sleep } from "node:timers/promises";
 import { execa } from "execa";
-import { afterAll, afterEach, beforeAll, vi } from "vitest";
+import { afterAll, afterEach, beforeAll, expect, vi } from "vitest";
 import { openForward } from "../../../infra/targets/kubernetes/forward/open.ts";
+import { throughForward } from "../../../infra/targets/kubernetes/forward/plan.ts";
+import { api } from "../../../infra/clients/management.ts";
+import { managementOf } from "../../../operations/support/clients.ts";
+import { compile, defineTopology } from "../../../topology/index.ts";
+import { declare } from "../../support/declare.ts";
 import type { Forward } from "../../../infra/base/target.ts";
 import { type Run, runMocked } from "../../commands/infra/targets/kubernetes/mocks.ts";
 
@@ -55,20 +61,62 @@ export function useNamespace(purpose: string, { create }: { create: boolean }) {
     rmSync(scratch, { recursive: true });
   });
 
-  return {
+  const brokers = async () => (await get("pods --selector app.kubernetes.io/name=rabbitmq")).items as any[];
+
+  const self = {
     name,
     appNamespace,
     scratch,
     kubectl,
     get,
+    brokers,
     placement: { namespace: name, registry: REGISTRY },
 
     /** Runs the real program under mocks, and applies each Kubernetes resource as the program creates it. */
-    async deploy(run: Run) {
-      const result = await runMocked({ ...run, kubectl: command }, { KUBECONFIG });
+    async deploy(run: Run, cancelSignal?: AbortSignal) {
+      const result = await runMocked({ ...run, kubectl: command }, { KUBECONFIG }, cancelSignal);
       if (result.error === undefined) return result;
-      await showPods();
+      // An error of the program's own is a refusal, and says nothing about the pods.
+      if (result.error.includes("kubectl")) await showPods();
       throw new Error(result.error);
+    },
+
+    /** The RabbitMQ provider is mocked too, so its part is done here. The stack's addresses are the forwarded ones. */
+    async deployStack(run: Run, cancelSignal?: AbortSignal) {
+      const { outputs, resources } = await self.deploy(run, cancelSignal);
+      await self.forward(outputs.servers.forward!);
+      const stack = throughForward(outputs, outputs.servers.forward!);
+      const management = managementOf(stack.environment);
+      const objects = compile(defineTopology(run.topology as never));
+      await declare(management, objects);
+      for (const { inputs } of resources.filter(({ type }) => type === "rabbitmq:index/user:User")) {
+        await management.put(api`users/${inputs.name}`, { password: inputs.password, tags: "" });
+      }
+      await management.send("POST", "definitions", { permissions: objects.permissions });
+      return { stack, resources };
+    },
+
+    /** Counts the ready brokers every second while `work` runs. `probe` runs as often, and must not fail. */
+    async fewestReadyBrokers(work: () => Promise<unknown>, probe = async (): Promise<unknown> => undefined) {
+      const isReady = (pod: any) => !pod.metadata.deletionTimestamp && pod.status.containerStatuses?.[0].ready;
+      const done = work().then(() => true);
+      let fewest = Infinity;
+      while (!(await Promise.race([done, sleep(1000)]))) {
+        fewest = Math.min(fewest, (await brokers()).filter(isReady).length);
+        await probe();
+      }
+      return fewest;
+    },
+
+    /** Deletes a pod, which must go on `serving` for `seconds`, and be replaced after `release`. */
+    async expectHeld(pod: string, how: { seconds: number } & Record<"serving" | "release", () => Promise<unknown>>) {
+      const uid = async () => (await get(`pod/${pod}`)).metadata.uid as string;
+      const before = await uid();
+      await kubectl(`delete pod ${pod} --wait=false`);
+      for (let second = 0; second < how.seconds; second++) await Promise.all([how.serving(), sleep(1000)]);
+      expect(await uid()).toBe(before);
+      await how.release();
+      await expect.poll(() => uid().catch(() => before)).not.toBe(before);
     },
 
     /** Returns the id of the forwarder, which is ended with the file. */
@@ -92,4 +140,5 @@ export function useNamespace(purpose: string, { create }: { create: boolean }) {
       );
     },
   };
+  return self;
 }

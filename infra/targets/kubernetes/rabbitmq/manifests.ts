@@ -2,10 +2,20 @@ import { ADVANCED_CONFIG, enabledPlugins, rabbitmqConf } from "../../../config/r
 import type { Address, Login } from "../../../base/environment.ts";
 import { imageOf } from "../images.ts";
 import * as objects from "../objects.ts";
+import { GRACE_SECONDS, waitForPeers } from "../one-at-a-time.ts";
 import * as pods from "../pods.ts";
 import { bytes } from "../quantity.ts";
 import type { Placement, RabbitmqSettings } from "../settings.ts";
-import { DATA_PATH, ETC_PATH, pluginInstaller, pluginOf, PLUGINS_PATH, RABBITMQ_HOME } from "./plugin.ts";
+import {
+  BROKER_ANNOTATION,
+  DATA_PATH,
+  ETC_PATH,
+  pluginInstaller,
+  pluginOf,
+  PLUGINS_PATH,
+  RABBITMQ_HOME,
+  setupOf,
+} from "./plugin.ts";
 
 const RABBITMQ_PORTS = { amqp: 5672, management: 15672, prometheus: 15692 };
 const PEER_PORTS = { epmd: 4369, distribution: 25672 };
@@ -58,6 +68,11 @@ export function rabbitmqManifests(
   const mounts = { [ETC_PATH]: "config", [DATA_PATH]: "data", [PLUGINS_PATH]: "plugins" };
   // Erlang refuses a cookie that its group can read, and a mounted Secret always has such a mode.
   const start = `install -m 600 ${pods.SECRET_PATH}/cookie ${DATA_PATH}/.erlang.cookie && exec rabbitmq-server`;
+  // Also waits for the previously restarted node to rejoin its quorum queues. The timeout keeps a destroy going.
+  const rejoined = "rabbitmq-upgrade await_online_quorum_plus_one -t 30 || true";
+  const peers = waitForPeers(group, rabbitmqAddresses(name, placement, settings), rejoined);
+  // Each plugin has its own ConfigMap, so that a pod which restarts before its turn in an upgrade still finds its files.
+  const configName = plugin.kind === "community" ? name : `${name}-${plugin.kind}`;
   const broker = pods.container(
     settings,
     { ...mounts, [pods.SECRET_PATH]: "secret" },
@@ -82,18 +97,16 @@ export function rabbitmqManifests(
       ports: { ...RABBITMQ_PORTS, ...PEER_PORTS },
       // There is no liveness probe: a node that waits for its peers, or is paused in a minority, must not be killed.
       readinessProbe: { tcpSocket: { port: "amqp" }, periodSeconds: 5, timeoutSeconds: 5 },
-      lifecycle: {
-        // Waits for the previously restarted node to rejoin its quorum queues. The timeout keeps a destroy going.
-        preStop: { exec: { command: ["sh", "-c", "rabbitmq-upgrade await_online_quorum_plus_one -t 30 || true"] } },
-      },
+      lifecycle: peers.lifecycle,
     },
   );
 
   return [
     credentials,
-    objects.configMap(group, name, files),
+    objects.configMap(group, configName, files),
     objects.service(group, `${name}-nodes`, PEER_PORTS, { clusterIP: "None", publishNotReadyAddresses: true }),
     objects.service(group, name, RABBITMQ_PORTS),
+    peers.service,
     objects.disruptionBudget(group),
     objects.networkPolicy(
       group,
@@ -110,13 +123,14 @@ export function rabbitmqManifests(
       serviceName: `${name}-nodes`,
       annotations: {
         ...pods.checksum(files),
+        [BROKER_ANNOTATION]: JSON.stringify(setupOf(settings)),
         "prometheus.io/scrape": "true",
         "prometheus.io/port": String(RABBITMQ_PORTS.prometheus),
         // The alerts need figures for each queue, which /metrics adds up.
         "prometheus.io/path": "/metrics/per-object",
       },
       pod: {
-        terminationGracePeriodSeconds: 180,
+        terminationGracePeriodSeconds: GRACE_SECONDS,
         initContainers: installer && [
           pods.container(settings, mounts, {
             name: "plugin",
@@ -128,7 +142,7 @@ export function rabbitmqManifests(
         ],
         containers: [broker],
         volumes: [
-          pods.configVolume(name),
+          pods.configVolume(configName),
           pods.secretVolume(credentials.metadata.name),
           { name: "plugins", emptyDir: {} },
         ],

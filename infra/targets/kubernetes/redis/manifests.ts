@@ -2,8 +2,10 @@ import type { types } from "@pulumi/kubernetes";
 import { redisConf, sentinelConf } from "../../../config/redis.ts";
 import { type Address, SENTINEL_NAME } from "../../../base/environment.ts";
 import type { RedisIsolation, RedisPasswords } from "../../../base/target.ts";
-import { imageOf } from "../images.ts";
+import { compareVersions } from "../../../plugins/releases.ts";
+import { imageOf, versionInTag } from "../images.ts";
 import * as objects from "../objects.ts";
+import { GRACE_SECONDS, waitForPeers } from "../one-at-a-time.ts";
 import * as pods from "../pods.ts";
 import { bytes } from "../quantity.ts";
 import { passwordVariables, userParts } from "../redis-users/manifests.ts";
@@ -11,6 +13,8 @@ import type { Placement, RedisSettings } from "../settings.ts";
 
 /** The number of Redis pods, and of Sentinels. The scripts' quorum of two depends on it. */
 export const GROUP_SIZE = 3;
+/** On the pods that refuse the shared passwords. */
+export const RETIRED_ANNOTATION = "oncemq/shared-password-retired";
 const REDIS_PORTS = { redis: 6379, sentinel: 26379 };
 const SENTINEL_SIZES = { cpu: "20m", cpuLimit: "500m", memory: "64Mi", storage: "1Gi" };
 
@@ -42,13 +46,15 @@ export function redisManifests(
   const groupOf = (role: Role): objects.Group => ({ name: setName(name, role), server: role, placement });
   const hosts = (role: Role): string[] => members[role].map(({ host }) => host);
   const scripts = objects.shippedFiles("infra", "targets", "kubernetes", "redis", "scripts");
-  const { isolation, ...own } = secrets;
+  const image = imageOf("redis", settings, placement.registry);
+  const msetex = compareVersions(versionInTag(image) ?? "0", "8.4") >= 0;
+  const { isolation: access, ...own } = secrets;
+  const isolation = access && { ...access, msetex };
   const credentials = objects.credentials(
     groupOf("redis"),
     { ...(isolation?.shared ?? own) },
     { storage: settings.storage },
   );
-  const image = imageOf("redis", settings, placement.registry);
   const members = {
     redis: redisMembers(name, "redis", placement),
     sentinel: redisMembers(name, "sentinel", placement),
@@ -67,6 +73,7 @@ export function redisManifests(
         members[role].map((self) => [`${self.pod}.conf`, configuration(role, self, settings, passwords)]),
       );
 
+    const peers = waitForPeers(group, members[role]);
     const server = pods.container(
       sizes,
       { [pods.CONFIG_PATH]: "config", [pods.SECRET_PATH]: "secret", "/data": "data", ...users?.mounts },
@@ -85,25 +92,31 @@ export function redisManifests(
           ...(users?.variables ?? passwordVariables(sharedSecret)),
         ],
         ports,
+        lifecycle: peers.lifecycle,
         ...PROBES[role],
       },
     );
 
     return [
-      objects.secret(group, `${group.name}-config`, files(secrets)),
+      objects.secret(group, `${group.name}-config`, files({ ...own, isolation })),
       ...members[role].map(({ pod }) =>
         objects.service(group, pod, ports, {
           selector: { "statefulset.kubernetes.io/pod-name": pod },
           publishNotReadyAddresses: true,
         }),
       ),
+      peers.service,
       objects.disruptionBudget(group),
       objects.networkPolicy(group, [], [{ port: REDIS_PORTS[role], namespaces: objects.clientNamespaces(placement) }]),
       pods.statefulSet(group, {
         replicas: GROUP_SIZE,
         storage: sizes.storage,
-        annotations: pods.checksum([{ ...scripts, ...users?.scripts }, files(redacted)]),
+        annotations: {
+          ...pods.checksum([{ ...scripts, ...users?.scripts }, files(redacted)]),
+          ...(isolation?.acceptShared === false && { [RETIRED_ANNOTATION]: "true" }),
+        },
         pod: {
+          terminationGracePeriodSeconds: GRACE_SECONDS,
           containers: [server],
           volumes: [pods.configVolume(name), pods.secretVolume(`${group.name}-config`), ...(users?.volumes ?? [])],
         },

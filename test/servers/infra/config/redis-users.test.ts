@@ -182,6 +182,10 @@ test("an app can change nothing of a server or a Sentinel, and cannot reach othe
   const server = await primary();
   await refused(server, ["CONFIG SET hz 10", "FLUSHALL", "KEYS *", "SCAN 0", "ACL USERS", "SCRIPT FLUSH"]);
   await refused(server, ["REPLICAOF NO ONE", "PUBLISH news 1", `MSETEX 1 ${redisKey("a", "k")} c: PX 1`]);
+  await refused(
+    server,
+    ["APPEND", "GETSET"].map((command) => `${command} ${redisKey("other", "k")} c:`),
+  );
   await refused(sentinels[0]!, ["SENTINEL SET oncemq quorum 2", "SENTINEL FAILOVER oncemq", "SENTINEL RESET none"]);
   await refused(sentinels[0]!, ["SENTINEL CONFIG GET *", "SENTINEL REMOVE none", "PUBLISH news 1", "ACL USERS"]);
   const script = `return redis.call('SET', '${redisKey("a", "k")}', 'c:')`;

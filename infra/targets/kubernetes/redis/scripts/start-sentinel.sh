@@ -2,6 +2,8 @@
 set -u
 . /etc/oncemq/config/common.sh
 conf=/data/sentinel.conf
+# Process 1 ignores a signal that it has no handler for.
+trap 'exit 143' TERM
 
 leader= epochs=
 if [[ -e $conf ]]; then

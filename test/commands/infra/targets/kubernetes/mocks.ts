@@ -33,8 +33,12 @@ export interface Result {
 }
 
 /** Runs the real program under Pulumi's mocks. Pulumi's runtime is global, so each run is a process. */
-export async function runMocked(run: Run, env: Record<string, string> = {}): Promise<Result> {
+export async function runMocked(
+  run: Run,
+  env: Record<string, string> = {},
+  cancelSignal?: AbortSignal,
+): Promise<Result> {
   const program = fileURLToPath(new URL("mocked-program.ts", import.meta.url));
-  const { ipcOutput } = await execa({ ipcInput: run, env })`${process.execPath} --import tsx ${program}`;
+  const { ipcOutput } = await execa({ ipcInput: run, env, cancelSignal })`${process.execPath} --import tsx ${program}`;
   return ipcOutput[0] as unknown as Result;
 }

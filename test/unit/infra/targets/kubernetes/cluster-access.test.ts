@@ -1,11 +1,8 @@
-import { once } from "node:events";
-import { createServer } from "node:http";
-import type { AddressInfo } from "node:net";
 import { delimiter, join } from "node:path";
 import { expect, onTestFinished, test, vi } from "vitest";
 import { loadKubeconfig } from "../../../../../infra/targets/kubernetes/kubeconfig.ts";
 import { layoutOf, serverManifests } from "../../../../../infra/targets/kubernetes/layout.ts";
-import { refuseUnsafeRestarts } from "../../../../../infra/targets/kubernetes/restarts.ts";
+import { refuseDegradedRestarts, refuseRetiredPassword } from "../../../../../infra/targets/kubernetes/restarts.ts";
 import { defineTopology } from "../../../../../topology/index.ts";
 import { folder } from "../../../policies/files.ts";
 
@@ -45,18 +42,22 @@ test.for<[string, object, object, boolean]>([
   ["allowed when it restarts nothing", {}, { readyReplicas: 2 }, true],
   ["allowed when the majority is lost already", resized, { readyReplicas: 1 }, true],
   ["allowed when it corrects a stuck rollout", resized, { readyReplicas: 2, updateRevision: "next" }, true],
-])("an update is %s", async ([, settings, status, allowed]) => {
+])("an update is %s", ([, settings, status, allowed]) => {
   const brokers = manifests({}).find(({ kind }) => kind === "StatefulSet");
-  const server = createServer((request, response) => {
-    const items = request.url === "/apis/apps/v1/namespaces/queues/statefulsets" ? [{ ...brokers, status }] : [];
-    response.setHeader("content-type", "application/json").end(JSON.stringify({ items }));
-  }).listen(0, "127.0.0.1");
-  onTestFinished(() => void server.close());
-  await once(server, "listening");
-  const choice = {
-    kubeconfig: kubeconfig("test", `http://127.0.0.1:${(server.address() as AddressInfo).port}`, "test"),
+  const check = () =>
+    refuseDegradedRestarts(manifests(settings), { sets: [{ ...brokers, status }] as never, pods: [] });
+  if (allowed) expect(check).not.toThrow();
+  else expect(check).toThrow(/oncemq-rabbitmq, of which only 2 of 3 are ready.*restartWhileDegraded/);
+});
+
+test("the shared Redis password comes back only through mixed", () => {
+  const layout = layoutOf({ kubernetes: { namespace: "queues" } }, defineTopology({ vhost: "shop" }));
+  const toSharedFrom = (access: "mixed" | "per-app") => () => {
+    const pods = serverManifests(layout, access).flatMap((each) =>
+      each.kind === "StatefulSet" ? each.spec.template : [],
+    );
+    refuseRetiredPassword({ sets: [], pods: pods as never });
   };
-  const checking = refuseUnsafeRestarts(manifests(settings), "queues", choice);
-  if (allowed) await expect(checking).resolves.toBeUndefined();
-  else await expect(checking).rejects.toThrow(/oncemq-rabbitmq, of which only 2 of 3 are ready.*restartWhileDegraded/);
+  expect(toSharedFrom("per-app")).toThrow("Set it to mixed");
+  expect(toSharedFrom("mixed")).not.toThrow();
 });

@@ -19,7 +19,7 @@ function rendered({ kubernetes, ...servers }: Record<string, object> = {}, apps 
     pods,
     containers: pods.flatMap((pod) => [...(pod.initContainers ?? []), ...pod.containers]),
     broker: find("StatefulSet", "rabbitmq").spec.template,
-    files: find("ConfigMap", "rabbitmq").data,
+    files: ofKind("ConfigMap").find(({ metadata }) => metadata.name.startsWith("oncemq-rabbitmq")).data,
   };
 }
 
