@@ -52,14 +52,6 @@ async function writeAlone(transfers: Transfer[]): Promise<void> {
 
 const kit = await openKit();
 kit.on("leaseLost", ({ key }) => report({ is: "doubt", transfer: Number(key), cause: "lost-lease" }));
-kit.on("outcome", (outcome) => {
-  const transfer = Number(outcome.messageId);
-  if (outcome.status === "retried") report({ is: "retried" });
-  if (outcome.status === "duplicate") report({ is: "settled", transfer, stoppedBy: outcome.layer });
-  if (outcome.status !== "processed") return;
-  report({ is: "settled", transfer });
-  reach("before the ack");
-});
 for (const { queue } of Object.values(ROUTES)) {
   await (style === "batch"
     ? kit.consumeBatch<Transfer, Context>(queue, { guard }, handle)

@@ -44,6 +44,15 @@ export async function openKit(options?: Pick<ConnectOptions, "relay" | "database
   // A stack with one broker node may have it down just now.
   const kit = await retry(() => connect(options), { timeoutMs: 120_000 });
   for (const expected of ["problem", "storeError"] as const) kit.on(expected, () => undefined);
+  kit.on("outcome", (outcome) => {
+    // Every message id starts with its transfer's number.
+    const transfer = parseInt(outcome.messageId as string);
+    if (outcome.status === "retried") report({ is: "retried" });
+    if (outcome.status === "duplicate") report({ is: "settled", transfer, stoppedBy: outcome.layer });
+    if (outcome.status !== "processed") return;
+    report({ is: "settled", transfer });
+    reach("before the ack");
+  });
   return kit;
 }
 

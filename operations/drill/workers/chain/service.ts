@@ -33,14 +33,6 @@ export function observe(kit: Kit): void {
   }, MEMORY_INTERVAL_MS).unref();
 
   kit.on("published", () => reach("before a row is deleted"));
-  kit.on("outcome", (outcome) => {
-    const transfer = parseInt(outcome.messageId as string);
-    if (outcome.status === "retried") report({ is: "retried" });
-    if (outcome.status === "duplicate") report({ is: "settled", transfer, stoppedBy: outcome.layer });
-    if (outcome.status !== "processed") return;
-    report({ is: "settled", transfer });
-    reach("before the ack");
-  });
 }
 
 interface Handler<Body, Context> extends Pick<ConsumeOptions<Body>, "orderBy" | "prefetch"> {
