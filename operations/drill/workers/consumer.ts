@@ -1,5 +1,4 @@
 /** A consumer process, which writes the transfers of both routes to the ledger. Arguments: a guard, and a style. */
-import { createPool } from "mysql2/promise";
 import {
   type Guard,
   layered,
@@ -12,7 +11,7 @@ import {
 import { writeEntries } from "../ledger/table.ts";
 import type { GuardName } from "../options.ts";
 import { ROUTES, type Transfer } from "../ledger/workload.ts";
-import { openKit, reach, report, serve, stall } from "./inside.ts";
+import { openKit, pool, reach, report, serve, stall } from "./inside.ts";
 import { setnx } from "./setnx.ts";
 
 type Context = { tx?: Transaction };
@@ -23,8 +22,6 @@ const inbox = { idleTimeoutMs: 20_000 };
 const guard: Guard<Context, Transfer> = { layered: layered({ inbox }), redis: redisGuard(), none: unguarded(), setnx }[
   guardName
 ];
-/** For the guards that bring no transaction. It connects on first use. */
-const pool = createPool({ uri: process.env.MYSQL_URL });
 
 async function handle(messages: Message<Transfer>[], { tx }: Context): Promise<void> {
   if (messages.some(({ body, attempt }) => body.failsOnce && attempt === 1)) throw new Error("Failing on purpose");
@@ -58,4 +55,3 @@ for (const { queue } of Object.values(ROUTES)) {
     : kit.consume<Transfer, Context>(queue, { guard }, (message, context) => handle([message], context)));
 }
 await serve(kit);
-await pool.end();

@@ -4,6 +4,7 @@ import { writeFileSync } from "node:fs";
 import type { Socket } from "node:net";
 import { createInterface } from "node:readline";
 import { setTimeout as sleep } from "node:timers/promises";
+import { createPool } from "mysql2/promise";
 import { connect, type ConnectOptions, type Kit } from "../../../consumer-kit/index.ts";
 import { retry } from "../../../infra/base/wait.ts";
 import { type Moment, type News, type Order, REPORT_FD, type Strike } from "./protocol.ts";
@@ -13,6 +14,9 @@ subscribe("net.client.socket", (message) => {
   const { socket } = message as { socket: Socket };
   sockets.add(socket.once("close", () => sockets.delete(socket)));
 });
+
+/** For the writes that no guard brings a transaction for. It connects on first use. */
+export const pool = createPool({ uri: process.env.MYSQL_URL });
 
 let unsent: News[] = [];
 let armed: Strike | undefined;
@@ -66,4 +70,5 @@ export async function serve(kit: Kit, obey?: (order: Order) => void): Promise<vo
     else obey?.(order);
   }
   await kit.close({ timeoutMs: 5000 });
+  await pool.end();
 }

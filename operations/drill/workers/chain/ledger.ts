@@ -1,11 +1,10 @@
 /** The second service. It posts each transfer to its account, and publishes the new balance from its handler. */
 import { randomInt } from "node:crypto";
-import { createPool } from "mysql2/promise";
 import type { OutboxPublish } from "../../../../consumer-kit/core/publish-options.ts";
 import type { Transaction } from "../../../../consumer-kit/index.ts";
 import { type Payment, TRANSFERS, type Update, UPDATES } from "../../chain/workload.ts";
-import { openKit, serve } from "../inside.ts";
-import { batches, consume, IDLE_TIMEOUT_MS, observe, protections } from "./service.ts";
+import { serve } from "../inside.ts";
+import { batches, consume, IDLE_TIMEOUT_MS, openService, protections } from "./service.ts";
 import { inTransaction } from "./transaction.ts";
 
 interface Context {
@@ -19,10 +18,7 @@ interface Account {
   balance: number;
 }
 
-/** For a run without a guard. It connects on first use. */
-const pool = createPool({ uri: process.env.MYSQL_URL });
-const kit = await openKit({ relay: protections.outbox });
-observe(kit);
+const kit = await openService({ relay: protections.outbox });
 
 async function post(payments: Payment[], { tx, publish }: Context): Promise<void> {
   const [rows] = await tx.query("SELECT id, version, balance FROM accounts WHERE id IN (?) ORDER BY id FOR UPDATE", [
@@ -57,10 +53,9 @@ await consume(kit, {
   prefetch: batches ? undefined : 8,
   write: post,
   transaction: (work) =>
-    inTransaction(pool, async (tx) => {
+    inTransaction(async (tx) => {
       await tx.query("SET SESSION wait_timeout = ?", [IDLE_TIMEOUT_MS / 1000]);
       await work({ tx, publish: (...args) => kit.outbox.add(tx, ...args) });
     }),
 });
 await serve(kit);
-await pool.end();

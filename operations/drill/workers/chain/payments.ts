@@ -1,14 +1,12 @@
 /** The first service. It commits each transfer with an outbox row, in a transaction of its own. */
-import { createPool, type PoolConnection } from "mysql2/promise";
+import type { PoolConnection } from "mysql2/promise";
 import { retry } from "../../../../infra/base/wait.ts";
 import { type Commit, type Payment, TRANSFERS } from "../../chain/workload.ts";
-import { openKit, reach, report, serve } from "../inside.ts";
-import { observe, protections } from "./service.ts";
+import { reach, report, serve } from "../inside.ts";
+import { openService, protections } from "./service.ts";
 import { inTransaction } from "./transaction.ts";
 
-const pool = createPool({ uri: process.env.MYSQL_URL });
-const kit = await openKit({ relay: protections.outbox });
-observe(kit);
+const kit = await openService({ relay: protections.outbox });
 
 async function write(tx: PoolConnection, { payments, issuedAt }: Commit): Promise<void> {
   const rows = payments.map(({ id, account, amount, failsIn }) => [id, account, amount, Boolean(failsIn), issuedAt]);
@@ -28,7 +26,7 @@ function publishAfterCommit(payment: Payment): Promise<unknown> {
 async function commit(order: Commit): Promise<void> {
   const { ticket, rollBack, payments } = order;
   try {
-    await inTransaction(pool, (tx) => write(tx, order), rollBack ? "rollback" : "commit");
+    await inTransaction((tx) => write(tx, order), rollBack ? "rollback" : "commit");
   } catch {
     return report({ is: "refused", ticket });
   }
@@ -40,4 +38,3 @@ async function commit(order: Commit): Promise<void> {
 }
 
 await serve(kit, (order) => order.is === "commit" && void commit(order));
-await pool.end();

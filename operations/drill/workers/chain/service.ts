@@ -12,7 +12,7 @@ import {
   unguarded,
 } from "../../../../consumer-kit/index.ts";
 import type { Payment, Protections, Service } from "../../chain/workload.ts";
-import { reach, report, stall } from "../inside.ts";
+import { openKit, reach, report, stall } from "../inside.ts";
 
 export const protections = JSON.parse(process.argv[2] as string) as Protections;
 export const batches = process.argv[3] === "batch";
@@ -22,8 +22,9 @@ const MEMORY_INTERVAL_MS = 3000;
 export const IDLE_TIMEOUT_MS = 10_000;
 const BATCH_SIZE = 100;
 
-/** Tells the drill what the kit does, and how much memory the process needs. */
-export function observe(kit: Kit): void {
+/** Opens the kit, and tells the drill what it does and how much memory the process needs. */
+export async function openService(options: Parameters<typeof openKit>[0]): Promise<Kit> {
+  const kit = await openKit(options);
   setFlagsFromString("--expose-gc");
   const collectGarbage = runInNewContext("gc") as () => void;
   setInterval(() => {
@@ -33,6 +34,7 @@ export function observe(kit: Kit): void {
   }, MEMORY_INTERVAL_MS).unref();
 
   kit.on("published", () => reach("before a row is deleted"));
+  return kit;
 }
 
 interface Handler<Body, Context> extends Pick<ConsumeOptions<Body>, "orderBy" | "prefetch"> {

@@ -1,12 +1,11 @@
 /** The third service. It applies each account's updates in order, through Drizzle. */
 import { bigint, int, mysqlTable } from "drizzle-orm/mysql-core";
 import { drizzle } from "drizzle-orm/mysql2";
-import { createPool } from "mysql2/promise";
 import { type Consumer, fromDrizzle } from "../../../../consumer-kit/index.ts";
 import { retry } from "../../../../infra/base/wait.ts";
 import { type Update, UPDATES } from "../../chain/workload.ts";
-import { openKit, serve } from "../inside.ts";
-import { consume, observe, protections } from "./service.ts";
+import { pool, serve } from "../inside.ts";
+import { consume, openService, protections } from "./service.ts";
 
 const updates = mysqlTable("updates", {
   transfer: int(),
@@ -16,10 +15,8 @@ const updates = mysqlTable("updates", {
   balance: bigint({ mode: "number" }),
 });
 
-const pool = createPool({ uri: process.env.MYSQL_URL });
 const db = drizzle(pool);
-const kit = await openKit({ database: fromDrizzle(db) });
-observe(kit);
+const kit = await openService({ database: fromDrizzle(db) });
 
 function subscribe(): Promise<Consumer> {
   return consume<Update, { tx: Pick<typeof db, "insert"> }>(kit, {
@@ -39,4 +36,3 @@ async function handOver(active: Consumer): Promise<Consumer> {
 
 let consumer = Promise.resolve(await subscribe());
 await serve(kit, ({ is }) => is === "hand over" && void (consumer = consumer.then(handOver)));
-await pool.end();

@@ -1,9 +1,9 @@
-import type { Pool, PoolConnection } from "mysql2/promise";
+import type { PoolConnection } from "mysql2/promise";
 import { retry } from "../../../../infra/base/wait.ts";
+import { pool } from "../inside.ts";
 
 /** Runs `work` in a transaction of the service's own. It waits for a MySQL that is down, but tries `work` only once. */
 export async function inTransaction(
-  pool: Pool,
   work: (tx: PoolConnection) => Promise<void>,
   end: "commit" | "rollback" = "commit",
 ): Promise<void> {
