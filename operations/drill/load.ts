@@ -1,24 +1,38 @@
 import type { Worker } from "./workers/worker.ts";
 
 /** A workload's source of transfers, as the run and the faults see it. Times are in milliseconds since 1970. */
-export interface Load {
-  readonly routes: number;
+export abstract class Load {
+  abstract readonly routes: number;
+  abstract readonly tally: Tally;
   /** How many transfers count towards `--messages`. */
-  readonly size: number;
+  abstract readonly size: number;
   /** How many publishes or commits still have no answer. */
-  readonly unanswered: number;
+  abstract readonly unanswered: number;
   /** When a transfer last moved on. */
-  readonly progressAt: number;
+  progressAt = Date.now();
+  /** Those that are ready for more. */
+  protected readonly publishers = new Set<Worker>();
+
+  constructor(protected readonly seed: number) {}
+
   /** Brings each route up to this many transfers besides the surges, unless too many are under way. */
-  issueUpTo(count: number): void;
+  abstract issueUpTo(count: number): void;
   /** Issues this many more on each route at once. */
-  surge(count: number): void;
+  abstract surge(count: number): void;
   /** Hands the publishers what is due by then. */
-  dispatch(until: number): void;
-  /** Gives a publisher nothing more until it says that it is ready again. */
-  withdraw(publisher: Worker): void;
+  abstract dispatch(until: number): void;
   /** Whether a transfer that was issued by then is still under way. */
-  isBehind(issuedBy: number): boolean;
+  abstract isBehind(issuedBy: number): boolean;
+
+  /** Gives a publisher nothing more until it says that it is ready again. */
+  withdraw(publisher: Worker): void {
+    this.publishers.delete(publisher);
+  }
+
+  protected progress(stoppedBy?: string): void {
+    this.progressAt = Date.now();
+    if (stoppedBy) this.tally.stopped[stoppedBy] = (this.tally.stopped[stoppedBy] ?? 0) + 1;
+  }
 }
 
 /** What the workers have reported. It decides nothing. */

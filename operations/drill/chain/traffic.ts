@@ -1,4 +1,4 @@
-import type { Load, Tally } from "../load.ts";
+import { Load, type Tally } from "../load.ts";
 import { STALL_MS } from "../queues.ts";
 import type { News } from "../workers/protocol.ts";
 import type { Worker } from "../workers/worker.ts";
@@ -17,24 +17,17 @@ const WINDOW = 2000;
  * Has the first service commit transfers. None is ever tried twice: if a commit fails or its process dies, the
  * database alone says whether the transfer exists.
  */
-export class ChainTraffic implements Load {
+export class ChainTraffic extends Load {
   readonly routes = 1;
   readonly tally: ChainTally = { rolledBack: 0, retried: 0, stopped: {} };
   /** The transfers whose commit MySQL has confirmed. */
   readonly confirmed: number[] = [];
-  progressAt = Date.now();
-  readonly #seed: number;
-  readonly #services = new Set<Worker>();
   readonly #open = new Map<number, { commit: Commit; service?: Worker }>();
   /** When each transfer that has yet to reach the last service was issued, oldest first. */
   readonly #underWay = new Map<number, number>();
   #issued = 0;
   #surged = 0;
   #tickets = 0;
-
-  constructor(seed: number) {
-    this.#seed = seed;
-  }
 
   get size(): number {
     return this.confirmed.length;
@@ -62,16 +55,12 @@ export class ChainTraffic implements Load {
   }
 
   dispatch(): void {
-    const services = [...this.#services];
+    const services = [...this.publishers];
     for (const [ticket, open] of this.#open) {
       if (open.service) continue;
       open.service = services[ticket % services.length];
       open.service?.send(open.commit);
     }
-  }
-
-  withdraw(service: Worker): void {
-    this.#services.delete(service);
   }
 
   isBehind(issuedBy: number): boolean {
@@ -82,14 +71,14 @@ export class ChainTraffic implements Load {
   /** Takes the news of the first service. */
   hearPayments(news: News, service: Worker): void {
     if (news.is === "ready") {
-      this.#services.add(service);
+      this.publishers.add(service);
       for (const open of this.#open.values()) if (open.service === service) this.#abandon(open.commit);
     }
     if (news.is !== "accepted" && news.is !== "refused") return;
     const commit = this.#open.get(news.ticket)?.commit;
     if (!commit) return;
     if (news.is === "refused") return this.#abandon(commit);
-    this.progressAt = Date.now();
+    this.progress();
     if (commit.rollBack) {
       this.tally.rolledBack += commit.payments.length;
       return this.#abandon(commit);
@@ -101,9 +90,8 @@ export class ChainTraffic implements Load {
   /** Takes the news of the other two. */
   hearConsumer(news: News, isLast: boolean): void {
     if (news.is !== "retried" && news.is !== "settled") return;
-    this.progressAt = Date.now();
+    this.progress(news.is === "settled" ? news.stoppedBy : undefined);
     if (news.is === "retried") return void this.tally.retried++;
-    if (news.stoppedBy) this.tally.stopped[news.stoppedBy] = (this.tally.stopped[news.stoppedBy] ?? 0) + 1;
     if (isLast) this.#underWay.delete(news.transfer);
   }
 
@@ -111,10 +99,10 @@ export class ChainTraffic implements Load {
     const issuedAt = Date.now();
     for (let left = count; left > 0; left -= TRANSFERS_PER_COMMIT) {
       const length = Math.min(left, TRANSFERS_PER_COMMIT);
-      const payments = Array.from({ length }, () => paymentOf(this.#seed, this.#issued++));
+      const payments = Array.from({ length }, () => paymentOf(this.seed, this.#issued++));
       for (const { id } of payments) this.#underWay.set(id, issuedAt);
       const ticket = this.#tickets++;
-      const rollBack = rollsBack(this.#seed, ticket);
+      const rollBack = rollsBack(this.seed, ticket);
       this.#open.set(ticket, { commit: { is: "commit", ticket, payments, issuedAt, rollBack } });
     }
   }

@@ -1,4 +1,4 @@
-import type { Load, Tally } from "../load.ts";
+import { Load, type Tally } from "../load.ts";
 import type { Doubt, News, Send } from "../workers/protocol.ts";
 import type { Worker } from "../workers/worker.ts";
 import { type Route, ROUTE_NAMES, type Transfer, transferOf } from "./workload.ts";
@@ -23,24 +23,16 @@ const WINDOW = 500;
 const RESEND_AFTER_MS = 1000;
 
 /** The publishers' outbox: it issues transfers, and has each publish sent again until it is accepted. */
-export class Traffic implements Load {
+export class Traffic extends Load {
   readonly routes = ROUTE_NAMES.length;
   readonly transfers = new Map<number, Issued>();
   readonly tally: LedgerTally = { published: 0, retried: 0, stopped: {} };
-  /** When a publish was last accepted, or a delivery last finished with. */
-  progressAt = Date.now();
-  readonly #seed: number;
   readonly #counts = new Map(ROUTE_NAMES.map((route) => [route, 0]));
-  readonly #publishers = new Set<Worker>();
   /** Publishes that are not accepted yet. One without a publisher waits for its time. */
   readonly #open = new Map<number, { send: Send; dueAt: number; publisher?: Worker }>();
   #copies: { transfer: Transfer; dueAt: number }[] = [];
   #tickets = 0;
   #surged = 0;
-
-  constructor(seed: number) {
-    this.#seed = seed;
-  }
 
   get size(): number {
     return this.transfers.size;
@@ -74,7 +66,7 @@ export class Traffic implements Load {
   /** Hands the publishers what is due, and the copies that are due by `copiesUntil`. */
   dispatch(copiesUntil = Date.now()): void {
     this.#copies = this.#copies.filter(({ transfer, dueAt }) => dueAt > copiesUntil || void this.#enqueue(transfer));
-    const publishers = [...this.#publishers];
+    const publishers = [...this.publishers];
     const due = [...this.#open.values()].filter(({ publisher, dueAt }) => !publisher && dueAt <= Date.now());
     publishers.forEach((publisher, index) => {
       const share = due.filter(({ send }) => send.ticket % publishers.length === index);
@@ -86,7 +78,7 @@ export class Traffic implements Load {
 
   hearPublisher(news: News, publisher: Worker): void {
     if (news.is === "ready") {
-      this.#publishers.add(publisher);
+      this.publishers.add(publisher);
       // What its predecessor took and never answered may or may not have reached the broker.
       for (const each of this.#open.values()) if (each.publisher === publisher) this.#sendAgain(each.send, 0);
     }
@@ -95,7 +87,7 @@ export class Traffic implements Load {
     if (!send) return;
     if (news.is === "refused") return this.#sendAgain(send, RESEND_AFTER_MS);
     this.#open.delete(send.ticket);
-    this.#progress(news.stoppedBy);
+    this.progress(news.stoppedBy);
     const { transfer } = send;
     const issued = this.transfers.get(transfer.id) as Issued;
     if (!issued.accepted && transfer.copyAfterMs !== undefined) {
@@ -108,25 +100,20 @@ export class Traffic implements Load {
   hearConsumer(news: News): void {
     if (news.is === "retried") {
       this.tally.retried++;
-      this.#progress();
+      this.progress();
     }
     if (news.is !== "settled" && news.is !== "doubt") return;
     const issued = this.transfers.get(news.transfer) as Issued;
     if (news.is === "doubt") return void (issued.doubt ??= news.cause);
     issued.settled = true;
-    this.#progress(news.stoppedBy);
-  }
-
-  /** Gives a publisher nothing more until it says that it is ready again. */
-  withdraw(publisher: Worker): void {
-    this.#publishers.delete(publisher);
+    this.progress(news.stoppedBy);
   }
 
   #issue(route: Route, count: number): void {
     for (let i = 0; i < count; i++) {
       const index = this.#counts.get(route) ?? 0;
       this.#counts.set(route, index + 1);
-      const transfer = transferOf(this.#seed, route, index);
+      const transfer = transferOf(this.seed, route, index);
       this.transfers.set(transfer.id, { ...transfer, issuedAt: Date.now(), accepted: false, settled: false });
       this.#enqueue(transfer);
     }
@@ -139,10 +126,5 @@ export class Traffic implements Load {
 
   #sendAgain(send: Send, afterMs: number): void {
     this.#open.set(send.ticket, { send: { ...send, resend: true }, dueAt: Date.now() + afterMs });
-  }
-
-  #progress(stoppedBy?: string): void {
-    this.progressAt = Date.now();
-    if (stoppedBy) this.tally.stopped[stoppedBy] = (this.tally.stopped[stoppedBy] ?? 0) + 1;
   }
 }
