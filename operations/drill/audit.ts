@@ -37,16 +37,15 @@ export interface FaultReport {
 export const RECOVERY_WINDOW_MS = 1000;
 
 /** How often a promise was broken, and the words that follow that number. */
-export type Breach = [count: number, what: string];
+type Breach = [count: number, what: string];
 
-export function commonBreaches({ queued, parked }: Aftermath, faults: FaultReport[]): Breach[] {
-  return [
+/** Describes the breaches of a workload's own promises, and of those that every workload makes. */
+export function brokenPromises({ queued, parked }: Aftermath, faults: FaultReport[], own: Breach[]): string[] {
+  const breaches: Breach[] = [
+    ...own,
     [queued, "messages are stuck in a queue"],
     [parked, "messages were parked"],
     [faults.filter(({ inFlight }) => inFlight === 0).length, "faults found no message in flight, and prove nothing"],
   ];
-}
-
-export function describeBreaches(breaches: Breach[]): string[] {
   return breaches.filter(([count]) => count > 0).map(([count, what]) => `${count} ${what}`);
 }

@@ -1,6 +1,6 @@
 /** Compares the three services' tables in plain SQL. No count of the kit's decides whether a drill passes. */
 import type { Connection, RowDataPacket } from "mysql2/promise";
-import { type Aftermath, commonBreaches, describeBreaches, type FaultReport, RECOVERY_WINDOW_MS } from "../audit.ts";
+import { type Aftermath, brokenPromises, type FaultReport, RECOVERY_WINDOW_MS } from "../audit.ts";
 import type { Databases } from "./databases.ts";
 
 export interface ChainAudit {
@@ -85,14 +85,13 @@ export async function auditChain(
   }
   await mysql.query("DROP TEMPORARY TABLE journeys");
 
-  const broken = describeBreaches([
+  const broken = brokenPromises(aftermath, faults, [
     [lost, "committed transfers did not reach the last service"],
     [duplicated, "postings or updates are repeats"],
     [outOfOrder, "updates were applied after a later one of their account"],
     [rolledBackEffects, "postings or updates come from a transaction that was rolled back"],
     [wrongBalances, "accounts end with a balance that is not the sum of their transfers"],
     [await outboxRows(mysql, databases), "messages are stuck in an outbox"],
-    ...commonBreaches(aftermath, faults),
   ]);
   return { accepted, lost, duplicated, outOfOrder, rolledBackEffects, faults, broken };
 }

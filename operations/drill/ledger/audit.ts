@@ -1,12 +1,5 @@
 /** Compares the ledger with what the publishers were told. No count of the consumers' decides whether a drill passes. */
-import {
-  type Aftermath,
-  commonBreaches,
-  describeBreaches,
-  type Fault,
-  type FaultReport,
-  RECOVERY_WINDOW_MS,
-} from "../audit.ts";
+import { type Aftermath, brokenPromises, type Fault, type FaultReport, RECOVERY_WINDOW_MS } from "../audit.ts";
 import { type GuardName, PART_OF } from "../options.ts";
 import type { Entry } from "./table.ts";
 import type { Issued } from "./traffic.ts";
@@ -51,14 +44,13 @@ export function audit(evidence: Evidence): Audit {
   const faults = evidence.faults.map((fault) => measure(fault, stories, evidence.startedAt));
   const right = sum(stories.map(({ entries, amount }) => entries.filter((entry) => entry.amount === amount).length));
   const repeated = stories.find(({ entries }) => entries.length > 1);
-  const broken = describeBreaches([
+  const broken = brokenPromises(evidence, faults, [
     [total.lost, `accepted transfers are not in the ledger, such as transfer ${stories.find(isLost)?.id}`],
     repeats
       ? [repeats[UNEXPLAINED] ?? 0, "repeats have no fault to explain them"]
       : [total.duplicated, `entries repeat a transfer, such as transfer ${repeated?.id}`],
     [entries.length - right, "entries match no transfer that was sent"],
     [transfers.length - total.accepted, "transfers were never accepted"],
-    ...commonBreaches(evidence, faults),
   ]);
   return {
     ...total,
