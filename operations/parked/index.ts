@@ -44,22 +44,12 @@ export class Parked {
   }
 
   /** Shows each match to `see`, oldest first, and removes nothing. Gives how many there were. */
-  async look(filter: Filter, see: (found: Found) => void = () => undefined): Promise<number> {
-    let count = 0;
-    await this.#visit(filter, (page) => {
-      count += page.length;
-      page.forEach(see);
-    });
-    return count;
+  look(filter: Filter, see: (found: Found) => void = () => undefined): Promise<number> {
+    return this.#visit(filter, (page) => page.forEach(see));
   }
 
-  async purge(filter: Filter): Promise<number> {
-    let count = 0;
-    await this.#visit(filter, (page, remove) => {
-      count += page.length;
-      page.forEach(remove);
-    });
-    return count;
+  purge(filter: Filter): Promise<number> {
+    return this.#visit(filter, (page, remove) => page.forEach(remove));
   }
 
   /**
@@ -95,15 +85,18 @@ export class Parked {
   /**
    * Goes once through the messages that are there at the start, so that one which is parked again is not met again.
    * Those that are not removed stay unacknowledged, and return when the channel closes or this process dies.
+   * Gives how many matched.
    */
-  #visit(
+  async #visit(
     filter: Filter,
     handle: (page: Found[], remove: (found: Found) => void) => void | Promise<void>,
     wanted: (entry: Entry) => boolean = () => true,
-  ): Promise<void> {
+  ): Promise<number> {
+    const { limit = Infinity } = filter;
     const store = this.#store;
     const busy = `Another command is reading "${store}", and would hide messages from this one. Try again.`;
-    return withLocks(this.#session, [browsingLock(store)], busy, async () => {
+    let matched = 0;
+    await withLocks(this.#session, [browsingLock(store)], busy, async () => {
       const atStart = await readyIn(this.#session, store);
       const read = await this.#reader();
       if (atStart === 0) return this.#assertEmpty();
@@ -114,20 +107,20 @@ export class Parked {
           removed++;
         };
         try {
-          let allowed = filter.limit ?? Infinity;
           for await (const taken of pages(channel, store, atStart)) {
             const page = taken
               .map((message) => ({ message, entry: read(message) }))
               .filter(({ entry, message }) => matches(filter, entry, message.content) && wanted(entry))
-              .slice(0, allowed);
+              .slice(0, limit - matched);
             await handle(page, remove);
-            if ((allowed -= page.length) === 0) break;
+            if ((matched += page.length) === limit) break;
           }
         } finally {
           if (removed > 0) await flushAcks(channel, store);
         }
       }).finally(() => this.#untilBack(atStart - removed));
     });
+    return matched;
   }
 
   /** Returns the function that reads a parked message. Throws if going through the queue could drop messages. */
