@@ -1,16 +1,15 @@
-import { hash } from "node:crypto";
 import type { Answer } from "../broker/confirm-sender.ts";
 import { copyOf, failedCopyOf } from "../broker/copies.ts";
 import type { Sender, Transport } from "../broker/transport.ts";
 import type { FailureReason } from "../core/errors.ts";
 import type { Outcome, Reporter } from "../core/events.ts";
 import { HEADERS } from "../core/headers.ts";
+import { shortKey } from "../core/records.ts";
 import { backoffMs, endsWithin, pause } from "../core/timing.ts";
 import type { Delay, Plan } from "./options.ts";
 import type { Task } from "./task.ts";
 
 const WINDOW = 1000;
-const MAX_KEY_BYTES = 255;
 const RENEW_TIMEOUT_MS = 5000;
 
 /** Publishes the copies of one consumer's messages: to a delay queue, to the parked queue, or back to the queue. */
@@ -79,9 +78,6 @@ export class RetryRouter {
     return this.#sender.close(timeoutMs);
   }
 }
-
-const shortKey = (key: string): string =>
-  Buffer.byteLength(key) > MAX_KEY_BYTES ? `sha256:${hash("sha256", key)}` : key;
 
 function explain(answer: Answer): Error | string {
   if (answer.kind === "returned") return "the parked queue is missing or unbound";

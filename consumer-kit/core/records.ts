@@ -36,6 +36,8 @@ export const payloadHash = (content: Buffer): string => hash("sha256", content);
 
 /** The value of the header that both broker plugins read. A long one is hashed, as the broker keeps it in memory. */
 export function brokerKey(exchange: string, routingKey: string, key: string): string {
-  const full = scoped(exchange, scoped(routingKey, key));
-  return Buffer.byteLength(full) > 255 ? `sha256:${hash("sha256", full)}` : full;
+  return shortKey(scoped(exchange, scoped(routingKey, key)));
 }
+
+/** A key as a header holds it: itself, or its hash when it is over 255 bytes. */
+export const shortKey = (key: string): string => (Buffer.byteLength(key) > 255 ? `sha256:${hash("sha256", key)}` : key);

@@ -1,6 +1,6 @@
-import { createHash } from "node:crypto";
 import type { Message } from "amqplib";
 import { HEADERS, isTransportHeader } from "../../consumer-kit/core/headers.ts";
+import { shortKey } from "../../consumer-kit/core/records.ts";
 import { declaredObjects, type StackOutputs } from "../../infra/base/outputs.ts";
 import { vhostOf } from "../../infra/change/change.ts";
 import { withSession } from "../support/session.ts";
@@ -51,7 +51,7 @@ const isGuess = ({ matchedBy }: ParkedMatch): boolean => matchedBy === "content"
  * older kit parked it. The consumer's `key` function is not available here, so such a message is searched as text.
  */
 function matcher(key: string): (message: Message) => ParkedMatch["matchedBy"] | undefined {
-  const header = Buffer.byteLength(key) > 255 ? `sha256:${createHash("sha256").update(key).digest("hex")}` : key;
+  const header = shortKey(key);
   const parsed = parseOrUndefined(key);
   const patterns = (Array.isArray(parsed) && parsed.length > 0 ? parsed.map(String) : [key]).map(wholeWord);
   return ({ content, properties }) => {
