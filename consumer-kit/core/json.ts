@@ -15,6 +15,14 @@ export function parseJson(text: string): unknown {
   return JSON.parse(quoteLargeIntegers(text));
 }
 
+export function parseOrUndefined(text: string): unknown {
+  try {
+    return JSON.parse(text);
+  } catch {
+    return undefined;
+  }
+}
+
 /** `JSON.parse` ends the process when it runs out of heap, so this refuses such a text first. */
 function checkSize(text: string): void {
   let [depth, bytes] = [0, 0];

@@ -4,6 +4,7 @@ import type { Database, Transaction } from "../core/database.ts";
 import type { OutcomeEvent } from "../core/events.ts";
 import type { Guard, GuardHost } from "../core/guard.ts";
 import { HEADERS } from "../core/headers.ts";
+import { parseOrUndefined } from "../core/json.ts";
 import { entry, type Manifest, type RetryRoutes } from "../core/manifest.ts";
 import type { Unchecked } from "../core/message.ts";
 import { ConnectedKit, type Kit } from "../kit.ts";
@@ -141,12 +142,9 @@ function retryRoutes(queue: string, delaysMs: readonly number[]): RetryRoutes {
 }
 
 function sentMessage({ exchange, routingKey, content, options }: Outgoing): SentMessage {
-  let body: unknown = content;
-  try {
-    if (options.contentType?.includes("json")) body = JSON.parse(content.toString());
-  } catch {
-    // A message may have been parked because it is not JSON.
-  }
+  const parsed = options.contentType?.includes("json") ? parseOrUndefined(content.toString()) : undefined;
+  // A message may have been parked because it is not JSON.
+  const body = parsed === undefined ? content : parsed;
   return { exchange, routingKey, messageId: options.messageId, headers: options.headers ?? {}, body };
 }
 

@@ -1,5 +1,6 @@
 import type { Message } from "amqplib";
 import { HEADERS, isTransportHeader } from "../../consumer-kit/core/headers.ts";
+import { parseOrUndefined } from "../../consumer-kit/core/json.ts";
 import { shortKey } from "../../consumer-kit/core/records.ts";
 import { declaredObjects, type StackOutputs } from "../../infra/base/outputs.ts";
 import { vhostOf } from "../../infra/change/change.ts";
@@ -75,14 +76,6 @@ function wholeWord(text: string): RegExp {
     .slice(1, -1)
     .replace(/[$()*+.?[\\\]^{|}]/g, "\\$&");
   return new RegExp(`(?<![\\p{L}\\p{N}_-])${escaped}(?![\\p{L}\\p{N}_-])`, "u");
-}
-
-function parseOrUndefined(text: string): unknown {
-  try {
-    return JSON.parse(text);
-  } catch {
-    return undefined;
-  }
 }
 
 /** Table rows for `oncemq key show`. */

@@ -3,6 +3,7 @@
  * what works here must work in staging.
  */
 import { z } from "zod";
+import { parseOrUndefined } from "../../../../consumer-kit/core/json.ts";
 import type { Arguments, Binding, Exchange, Permission, Policy, Queue } from "../../../../topology/broker-objects.ts";
 import { sentArguments, sentPolicyDefinition } from "../../../../topology/provider-values.ts";
 import { bindingsPath } from "../../../clients/bindings.ts";
@@ -27,6 +28,8 @@ const strings = z.record(z.string(), z.union([z.string(), z.number(), z.boolean(
 const flag = z.boolean().default(false);
 const vhost = z.string().default("/");
 
+const isJson = (text: string): boolean => parseOrUndefined(text) !== undefined;
+
 const eitherArguments = {
   arguments: strings.optional(),
   argumentsJson: z.string().refine(isJson, "contains invalid JSON").optional(),
@@ -36,15 +39,6 @@ const notBoth = [
   (inputs: EitherArguments): boolean => !(inputs.arguments && inputs.argumentsJson),
   '"arguments" conflicts with "argumentsJson"',
 ] as const;
-
-function isJson(text: string): boolean {
-  try {
-    JSON.parse(text);
-    return true;
-  } catch {
-    return false;
-  }
-}
 
 function readBack(live: Arguments, known: EitherArguments | undefined): EitherArguments {
   const typed = known?.argumentsJson || Object.values(live).some((value) => typeof value !== "string");
