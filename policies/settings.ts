@@ -1,4 +1,5 @@
 import { z } from "zod";
+import { groupBy } from "./collections.ts";
 import { type Finding, KINDS, label, show, subjectKey } from "./finding.ts";
 import type { Rule } from "./rule.ts";
 
@@ -44,11 +45,7 @@ export const unusedWaiver: Rule = {
 /** Takes the waived findings out, and adds one for each waiver that waives nothing. */
 export function applyWaivers(findings: Finding[], waivers: Waiver[]): Finding[] {
   if (waivers.length === 0) return findings;
-  const byRuleAndName = new Map<string, Finding[]>();
-  for (const finding of findings) {
-    const key = show([finding.rule, finding.name]);
-    if (!byRuleAndName.get(key)?.push(finding)) byRuleAndName.set(key, [finding]);
-  }
+  const byRuleAndName = groupBy(findings, ({ rule, name }) => show([rule, name]));
 
   const waived = new Set<Finding>();
   const unused: Finding[] = [];

@@ -4,6 +4,7 @@ import { entry } from "../../consumer-kit/core/manifest.ts";
 import { generationOf, refuseRollback, type Rotation } from "../../infra/base/credentials.ts";
 import { declaredObjects, type StackOutputs } from "../../infra/base/outputs.ts";
 import { vhostOf } from "../../infra/change/change.ts";
+import { groupBy } from "../../policies/collections.ts";
 import { settingsFile } from "../stack/engine.ts";
 import { up } from "../stack/lifecycle.ts";
 import { exclusively } from "../stack/lock.ts";
@@ -78,12 +79,8 @@ function rotationState(stack: Stack, outputs: StackOutputs, app: string): Rotati
 }
 
 function clientTable(clients: Client[]): string {
-  const counts = new Map<string, number>();
-  for (const { server, user, from } of clients) {
-    const row = JSON.stringify([server, user, from]);
-    counts.set(row, (counts.get(row) ?? 0) + 1);
-  }
-  const rows = [...counts].map(([row, count]) => [...(JSON.parse(row) as string[]), count]);
+  const groups = groupBy(clients, ({ server, user, from }) => JSON.stringify([server, user, from]));
+  const rows = [...groups].map(([row, { length }]) => [...(JSON.parse(row) as string[]), length]);
   return table([["server", "user", "from", "connections"], ...rows]);
 }
 

@@ -1,3 +1,4 @@
+import { groupBy } from "../../policies/collections.ts";
 import { table } from "../support/terminal.ts";
 
 /** Pulumi's line for a step, such as " +  rabbitmq:index:Queue topology/shop/payments created (0.07s)". */
@@ -38,18 +39,18 @@ export class StepLog {
 
   /** What has changed: each resource by name, or a count of each kind where an action has many. */
   changes(): string {
-    const rows = [...groupBy(this.#finished, "action")].flatMap(([action, steps]) =>
+    const rows = [...groupBy(this.#finished, ({ action }) => action)].flatMap(([action, steps]) =>
       steps.length <= MAX_NAMED_CHANGES
         ? steps.map(({ kind, name }) => [action, `${kind} ${name}`])
-        : [[action, [...groupBy(steps, "kind")].map(([kind, { length }]) => `${length} ${kind}`).join(", ")]],
+        : [
+            [
+              action,
+              [...groupBy(steps, ({ kind }) => kind)].map(([kind, { length }]) => `${length} ${kind}`).join(", "),
+            ],
+          ],
     );
     return table(rows);
   }
-}
-
-function groupBy(steps: Step[], field: keyof Step): Map<string, Step[]> {
-  const values = new Set(steps.map((step) => step[field]));
-  return new Map([...values].map((value) => [value, steps.filter((step) => step[field] === value)]));
 }
 
 /** The engine's output from its findings on, without the line for each resource, or an earlier preview's findings. */
