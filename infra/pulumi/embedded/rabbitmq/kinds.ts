@@ -4,9 +4,9 @@
  */
 import { z } from "zod";
 import { parseOrUndefined } from "../../../../consumer-kit/core/json.ts";
-import type { Arguments, Binding, Exchange, Permission, Policy, Queue } from "../../../../topology/broker-objects.ts";
+import type { Arguments, Exchange, Permission, Policy, Queue } from "../../../../topology/broker-objects.ts";
 import { sentArguments, sentPolicyDefinition } from "../../../../topology/provider-values.ts";
-import { bindingsPath } from "../../../clients/bindings.ts";
+import { bindingsPath, type LiveBinding } from "../../../clients/bindings.ts";
 import { api, type Management } from "../../../clients/management.ts";
 
 export interface Kind<Inputs = Record<string, unknown>> {
@@ -135,9 +135,7 @@ const binding = kind({
   },
   async read(broker, id, known) {
     const { path, key } = parseBindingId(id);
-    const live = (await broker.find<(Binding & { properties_key: string })[]>(path))?.find(
-      (each) => each.properties_key === key,
-    );
+    const live = (await broker.find<LiveBinding[]>(path))?.find((each) => each.properties_key === key);
     if (!live) return undefined;
     const { vhost, source, destination, destination_type: destinationType, routing_key: routingKey } = live;
     return {
