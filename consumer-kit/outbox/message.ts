@@ -1,10 +1,8 @@
-import { describe } from "../core/errors.ts";
 import { BROKER_KEY_HEADER } from "../core/headers.ts";
-import { keyPart } from "../core/keys.ts";
 import { MAX_RETENTION_MS, requireInteger } from "../core/limits.ts";
 import type { Manifest } from "../core/manifest.ts";
 import type { OutboxOptions, PublishOptions } from "../core/publish-options.ts";
-import { outgoing, publishError } from "../publisher/outgoing.ts";
+import { outgoing, publishError, usable } from "../publisher/outgoing.ts";
 import type { OutboxMessage } from "../stores/outbox-table.ts";
 
 /** Checks all that can be checked without the broker, and returns what the row stores. */
@@ -48,12 +46,8 @@ export function parseOptions(json: string): PublishOptions {
 }
 
 function checkOrderKey(value: unknown): string {
-  try {
-    const key = keyPart(value, "orderKey");
-    if (Buffer.byteLength(key) <= 255) return key;
-  } catch (cause) {
-    throw new TypeError(describe(cause), { cause });
-  }
+  const key = usable("orderKey", value);
+  if (Buffer.byteLength(key) <= 255) return key;
   throw new RangeError("The orderKey must have at most 255 bytes");
 }
 

@@ -100,7 +100,7 @@ function json(body: unknown): Buffer {
   return Buffer.from(text);
 }
 
-function usable(name: string, value: unknown): string {
+export function usable(name: string, value: unknown): string {
   try {
     return keyPart(value, name);
   } catch (cause) {

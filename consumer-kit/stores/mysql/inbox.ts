@@ -2,11 +2,11 @@ import type { InboxStatements, Sql } from "../sql/dialect.ts";
 import { classify } from "./errors.ts";
 
 // Every id and hash here is hex of the kit's own making.
-const idList = (rows: { id?: unknown }[]): string => rows.map(({ id }) => `x'${id as string}'`).join(",");
+const idList = (ids: string[]): string => ids.map((id) => `x'${id}'`).join(",");
 
 /** Without the hint, MySQL scans a small table, and waits for the rows of running handlers. */
-const deleteByIds = (table: string, rows: { id?: unknown }[]): string =>
-  `DELETE ${table} FROM ${table} FORCE INDEX (PRIMARY) WHERE id IN (${idList(rows)})`;
+const deleteByIds = (table: string, ids: string[]): string =>
+  `DELETE ${table} FROM ${table} FORCE INDEX (PRIMARY) WHERE id IN (${idList(ids)})`;
 
 export const inbox: InboxStatements = {
   async record(sql, table, keys, seconds) {
@@ -26,8 +26,9 @@ export const inbox: InboxStatements = {
       // A new transaction on each side of the read: it must see the latest commits, and not age the handler's snapshot.
       // Under READ UNCOMMITTED it would also see rows that may yet be rolled back.
       await sql.restart("rollback", { readCommitted: true, forHandler: false });
+      const ids = idList(rest.map(({ id }) => id));
       const found = await sql.read(
-        `SELECT LOWER(HEX(id)) AS id, LOWER(HEX(payload_hash)) AS hash FROM ${table} WHERE id IN (${idList(rest)})`,
+        `SELECT LOWER(HEX(id)) AS id, LOWER(HEX(payload_hash)) AS hash FROM ${table} WHERE id IN (${ids})`,
       );
       for (const { id, hash } of found) recorded.set(id as string, (hash as string | null) ?? undefined);
       rest = rest.filter(({ id }) => !recorded.has(id));
@@ -42,7 +43,8 @@ export const inbox: InboxStatements = {
     const rows = await sql.read(
       `SELECT HEX(id) AS id FROM ${table} WHERE ${expired} ORDER BY expires_at LIMIT ${limit}`,
     );
-    if (rows.length > 0) await sql.write(`${deleteByIds(table, rows)} AND ${expired}`);
+    const ids = rows.map(({ id }) => id as string);
+    if (ids.length > 0) await sql.write(`${deleteByIds(table, ids)} AND ${expired}`);
     return rows.length;
   },
 
@@ -52,12 +54,7 @@ export const inbox: InboxStatements = {
   },
 
   async remove(sql, table, ids) {
-    await sql.write(
-      deleteByIds(
-        table,
-        ids.map((id) => ({ id })),
-      ),
-    );
+    await sql.write(deleteByIds(table, ids));
   },
 };
 
