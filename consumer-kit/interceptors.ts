@@ -1,5 +1,4 @@
-import { type Interceptor, intercept, type PublishCall } from "./core/interceptor.ts";
-import type { PublishOptions } from "./publisher/outgoing.ts";
+import type { Interceptor } from "./core/interceptor.ts";
 import type { ConnectOptions } from "./settings.ts";
 
 /** Where `@opentelemetry/api` keeps what is registered. Looking there loads nothing in a service that does not trace. */
@@ -21,17 +20,4 @@ export async function loadInterceptors({ middleware = [] }: ConnectOptions): Pro
   } catch {
     return users; // The provider belongs to a package whose copy of the API the kit cannot reach.
   }
-}
-
-/** Runs `publish` inside the interceptors, with the headers that they have left. */
-export function interceptPublish<Options extends PublishOptions, Result>(
-  interceptors: Interceptor[],
-  call: Omit<PublishCall, "headers">,
-  options: Options,
-  publish: (options: Options) => Promise<Result>,
-): Promise<Result> {
-  const wrappers = interceptors.flatMap((each) => each.publish ?? []);
-  if (wrappers.length === 0) return publish(options);
-  const headers = { ...options.headers };
-  return intercept(wrappers, { ...call, headers }, () => publish({ ...options, headers }));
 }

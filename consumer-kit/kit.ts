@@ -8,13 +8,13 @@ import type { AnyHandler } from "./consumer/handler-runner.ts";
 import type { Database, Transaction, WithTransaction } from "./core/database.ts";
 import { type KitEvents, type PublishResult, Reporter } from "./core/events.ts";
 import type { Assurance } from "./core/guard.ts";
-import type { Interceptor } from "./core/interceptor.ts";
+import { type Interceptor, interceptPublish } from "./core/interceptor.ts";
 import type { Manifest } from "./core/manifest.ts";
 import type { Message, Unchecked } from "./core/message.ts";
 import { noOutbox, type OutboxAdd, type PublishOptions } from "./core/publish-options.ts";
 import { endsWithin } from "./core/timing.ts";
 import { registerMetrics } from "./adapters/prometheus.ts";
-import { interceptPublish, loadInterceptors } from "./interceptors.ts";
+import { loadInterceptors } from "./interceptors.ts";
 import type { Outbox } from "./outbox/outbox.ts";
 import { Publisher, type PublisherLimits, publisherLimits } from "./publisher/publisher.ts";
 import { type ConnectOptions, readManifest, readTls } from "./settings.ts";
@@ -175,9 +175,7 @@ export class ConnectedKit extends EventEmitter<KitEvents> implements Kit {
   ): Promise<void> {
     const { Outbox } = await import("./outbox/outbox.ts");
     const broker = { transport: this.#publishing, manifest: this.#manifest, limits, reporter: this.#reporter };
-    const outbox = (this.#outbox = new Outbox(broker, relay, (call, given, add) =>
-      interceptPublish(this.#interceptors, { ...call, outbox: true }, given, add),
-    ));
+    const outbox = (this.#outbox = new Outbox(broker, relay, this.#interceptors));
     // Without either, only the guards have databases.
     const source = this.#clients.database ?? ((mysql ?? env.MYSQL_URL) ? await this.#clients.mysql() : undefined);
     if (source) await outbox.open(source, "kit");

@@ -1,6 +1,7 @@
 import type { Message as Delivery } from "amqplib";
 import type { Outcome } from "./events.ts";
 import type { Message } from "./message.ts";
+import type { PublishOptions } from "./publish-options.ts";
 
 /** One call of a handler. */
 export interface HandlerRun {
@@ -61,4 +62,17 @@ export async function intercept<Call, Result>(
   await step(0);
   if (!result) throw new Error("A middleware returned without calling next()");
   return result;
+}
+
+/** Runs `publish` inside the interceptors, with the headers that they have left. */
+export function interceptPublish<Options extends PublishOptions, Result>(
+  interceptors: Interceptor[],
+  call: Omit<PublishCall, "headers">,
+  options: Options,
+  publish: (options: Options) => Promise<Result>,
+): Promise<Result> {
+  const wrappers = interceptors.flatMap((each) => each.publish ?? []);
+  if (wrappers.length === 0) return publish(options);
+  const headers = { ...options.headers };
+  return intercept(wrappers, { ...call, headers }, () => publish({ ...options, headers }));
 }

@@ -1,6 +1,7 @@
 import { randomInt } from "node:crypto";
 import type { Database } from "../core/database.ts";
 import type { GuardOutbox } from "../core/guard.ts";
+import { type Interceptor, interceptPublish } from "../core/interceptor.ts";
 import { requireInteger } from "../core/limits.ts";
 import type { Pool } from "../core/peers.ts";
 import type { OutboxAdd, OutboxOptions, OutboxPublish } from "../core/publish-options.ts";
@@ -15,13 +16,6 @@ import type { BrokerParts } from "./row-sender.ts";
 type Source = Database | Pool;
 type Added = ReturnType<OutboxPublish>;
 
-/** Runs an add inside the kit's interceptors. */
-type Intercept = (
-  call: { exchange: string; routingKey: string; body: unknown },
-  options: OutboxOptions,
-  add: (options: OutboxOptions) => Added,
-) => Added;
-
 /** Returns nothing for `relay: false`. */
 function relayOptions(given: boolean | RelayOptions = true): Required<RelayOptions> | undefined {
   if (given === false) return undefined;
@@ -34,7 +28,7 @@ function relayOptions(given: boolean | RelayOptions = true): Required<RelayOptio
 
 /** A kit's outbox: it adds rows, and runs a relay for the kit's database and for each database of a guard. */
 export class Outbox implements GuardOutbox {
-  readonly #intercept: Intercept;
+  readonly #interceptors: Interceptor[];
   readonly #broker: BrokerParts;
   readonly #relayOptions: Required<RelayOptions> | undefined;
   readonly #databases = new Map<object, { store: SqlStore; relay: Relay | undefined }>();
@@ -43,9 +37,9 @@ export class Outbox implements GuardOutbox {
   #kitSource: Source | undefined;
   closed = false;
 
-  constructor(broker: BrokerParts, relay: boolean | RelayOptions | undefined, intercept: Intercept) {
+  constructor(broker: BrokerParts, relay: boolean | RelayOptions | undefined, interceptors: Interceptor[]) {
     this.#broker = broker;
-    this.#intercept = intercept;
+    this.#interceptors = interceptors;
     this.#relayOptions = relayOptions(relay);
   }
 
@@ -65,8 +59,11 @@ export class Outbox implements GuardOutbox {
 
   readonly add: OutboxAdd<unknown> = (tx, exchange, routingKey, body, options = {}) => {
     const handler = HandlerAdds.of(tx);
-    const added = this.#intercept({ exchange, routingKey, body }, options, (changed) =>
-      this.#insert(tx, handler, exchange, routingKey, body, changed),
+    const added = interceptPublish(
+      this.#interceptors,
+      { exchange, routingKey, body, outbox: true },
+      options,
+      (changed) => this.#insert(tx, handler, exchange, routingKey, body, changed),
     );
     return handler?.track(added) ?? added;
   };
