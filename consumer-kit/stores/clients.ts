@@ -4,7 +4,7 @@ import type { Reporter } from "../core/events.ts";
 import type { Pool, Redis } from "../core/peers.ts";
 import { endsWithin } from "../core/timing.ts";
 import { openPool, type OwnPool } from "./mysql/pool.ts";
-import { RedisClient } from "./redis/client.ts";
+import { openRedis, type OwnRedis } from "./redis/client.ts";
 
 const MAX_CLOSE_MS = 5000;
 
@@ -20,18 +20,25 @@ export class Clients {
   readonly #options: ClientOptions;
   readonly #env: Environment;
   readonly #tls: Tls;
-  readonly #redis: RedisClient;
+  readonly #reporter: Reporter;
+  #redis: Promise<OwnRedis> | undefined;
   #mysql: Promise<OwnPool> | undefined;
 
   constructor(options: ClientOptions, env: Environment, tls: Tls, reporter: Reporter) {
     this.#options = options;
     this.#env = env;
     this.#tls = tls;
-    this.#redis = new RedisClient(options.redis, env, tls, reporter);
+    this.#reporter = reporter;
   }
 
-  redis(): Promise<Redis> {
-    return this.#redis.get();
+  async redis(): Promise<Redis> {
+    const { redis } = this.#options;
+    if (typeof redis === "object") return redis;
+    this.#redis ??= openRedis(redis, this.#env, this.#tls, this.#reporter).catch((error: unknown) => {
+      this.#redis = undefined;
+      throw error;
+    });
+    return (await this.#redis).client;
   }
 
   /** What `connect()` was given as `database`. Without one, the database is `mysql()`. */
@@ -48,8 +55,9 @@ export class Clients {
   /** Ends by `timeoutMs`, whatever the servers do. */
   async close(timeoutMs: number): Promise<void> {
     const limitMs = Math.min(timeoutMs, MAX_CLOSE_MS);
+    const redisClosed = this.#redis?.then((own) => own.close());
     await Promise.allSettled([
-      endsWithin(limitMs, this.#redis.close()),
+      redisClosed && endsWithin(limitMs, redisClosed),
       this.#mysql?.then((own) => own.close(limitMs)),
     ]);
   }

@@ -16,66 +16,46 @@ const SENTINEL_SILENCE_MS = 2000;
 /** Configuration errors. Any other error is an outage, and the consumer waits for it to end. */
 const MISCONFIGURED = /WRONGPASS|NOAUTH|NOPERM|certificate|secure connection|DB index|SELECT is not allowed/i;
 
-/** The kit's Redis client: the caller's, or one that is opened when a guard first asks. */
-export class RedisClient {
-  readonly #given: string | Redis | undefined;
-  readonly #env: Environment;
-  readonly #tls: Tls;
-  readonly #reporter: Reporter;
-  #opening: Promise<Redis> | undefined;
-  #disconnect: (() => void) | undefined;
+export interface OwnRedis {
+  client: Redis;
+  close(): void;
+}
 
-  constructor(given: string | Redis | undefined, env: Environment, tls: Tls, reporter: Reporter) {
-    this.#given = given;
-    this.#env = env;
-    this.#tls = tls;
-    this.#reporter = reporter;
+/** Opens the kit's own client. */
+export async function openRedis(
+  url: string | undefined,
+  env: Environment,
+  tls: Tls,
+  reporter: Reporter,
+): Promise<OwnRedis> {
+  const address = redisAddress(url, env, tls);
+  const { Redis } = await loadIoredis();
+  const client = new Redis({
+    ...address,
+    connectTimeout: REDIS_SILENCE_MS,
+    socketTimeout: REDIS_SILENCE_MS,
+    sentinelCommandTimeout: SENTINEL_SILENCE_MS,
+    retryStrategy: (tries) => Math.min(tries * 100, 1000),
+    sentinelRetryStrategy: (tries) => Math.min(tries * 100, 1000),
+    // A demoted primary keeps answering, so reconnect to find the new one.
+    reconnectOnError: ({ message }) => message.includes("READONLY"),
+    // The guards decide what to repeat.
+    maxRetriesPerRequest: 0,
+    autoResendUnfulfilledCommands: false,
+    disconnectTimeout: 200,
+  });
+  const first = new Promise<Error | undefined>((resolve) => client.once("ready", resolve).once("error", resolve));
+  client.on("error", () => undefined);
+  let error = (await endsWithin(2 * REDIS_SILENCE_MS, first)) ? await first : undefined;
+  if (error && address.sentinelTLS) error = (await handshakeError(address)) ?? error;
+  if (error && MISCONFIGURED.test(error.message)) {
+    client.disconnect();
+    throw new Error(`Cannot use Redis: ${describe(error)}`, { cause: error });
   }
-
-  async get(): Promise<Redis> {
-    if (typeof this.#given === "object") return this.#given;
-    return (this.#opening ??= this.#open(this.#given).catch((error: unknown) => {
-      this.#opening = undefined;
-      throw error;
-    }));
-  }
-
-  async close(): Promise<void> {
-    await this.#opening?.catch(() => undefined);
-    this.#disconnect?.();
-  }
-
-  async #open(url: string | undefined): Promise<Redis> {
-    const address = redisAddress(url, this.#env, this.#tls);
-    const { Redis } = await loadIoredis();
-    const client = new Redis({
-      ...address,
-      connectTimeout: REDIS_SILENCE_MS,
-      socketTimeout: REDIS_SILENCE_MS,
-      sentinelCommandTimeout: SENTINEL_SILENCE_MS,
-      retryStrategy: (tries) => Math.min(tries * 100, 1000),
-      sentinelRetryStrategy: (tries) => Math.min(tries * 100, 1000),
-      // A demoted primary keeps answering, so reconnect to find the new one.
-      reconnectOnError: ({ message }) => message.includes("READONLY"),
-      // The guards decide what to repeat.
-      maxRetriesPerRequest: 0,
-      autoResendUnfulfilledCommands: false,
-      disconnectTimeout: 200,
-    });
-    const first = new Promise<Error | undefined>((resolve) => client.once("ready", resolve).once("error", resolve));
-    client.on("error", () => undefined);
-    let error = (await endsWithin(2 * REDIS_SILENCE_MS, first)) ? await first : undefined;
-    if (error && address.sentinelTLS) error = (await handshakeError(address)) ?? error;
-    if (error && MISCONFIGURED.test(error.message)) {
-      client.disconnect();
-      throw new Error(`Cannot use Redis: ${describe(error)}`, { cause: error });
-    }
-    const report = (cause: Error): void => this.#reporter.problem("The connection to Redis failed", cause);
-    if (error) report(error);
-    client.on("error", report);
-    this.#disconnect = () => client.off("error", report).disconnect();
-    return client;
-  }
+  const report = (cause: Error): void => reporter.problem("The connection to Redis failed", cause);
+  if (error) report(error);
+  client.on("error", report);
+  return { client, close: () => client.off("error", report).disconnect() };
 }
 
 /** The part of ioredis's options that says where Redis is. */
