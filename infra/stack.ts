@@ -44,19 +44,9 @@ type Program = (() => Promise<Outputs>) & { topology: Topology };
 type Outputs = { [Name in keyof StackOutputs]: pulumi.Input<StackOutputs[Name]> };
 
 async function deploy(topology: Topology, customRules: Rule[] | undefined): Promise<Outputs> {
-  const {
-    target: targetName,
-    rules,
-    passwords: overrides,
-    redisAccess,
-    rotations,
-    ...settings
-  } = ownSettings(pulumi.runtime.allConfig());
-  const common = parseOrExplain(
-    commonSettings,
-    { rules, passwords: overrides, redisAccess, rotations },
-    "stack settings",
-  );
+  const config = ownSettings(pulumi.runtime.allConfig());
+  const common = parseOrExplain(commonSettings, config, "stack settings");
+  const { target: targetName, rules, passwords: overrides, redisAccess, rotations, ...settings } = config;
   const { target } = await TARGETS[targetOf(pulumi.getStack(), targetName)]();
   const plan = await target(settings, topology, common.redisAccess);
   const ruleSettings = { ...common.rules, custom: customRules };
