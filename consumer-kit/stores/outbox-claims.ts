@@ -106,16 +106,13 @@ export async function settleRows(sql: Sql, results: RowResult[]): Promise<void> 
       dialect.update(`claim = 0, leased_until = '2000-01-01', ${changes}`, ids, `claim = ${result.claim}`),
     );
   }
-  await releaseKeys(
-    sql,
-    results.map(({ orderKey }) => orderKey),
-  );
+  await releaseKeys(sql, results);
 }
 
-/** Stops holding the first row of each order key. */
-export async function releaseKeys(sql: Sql, orderKeys: string[]): Promise<void> {
+/** Stops holding the first row of each of these rows' order keys. */
+export async function releaseKeys(sql: Sql, rows: { orderKey: string }[]): Promise<void> {
   const { firstOfKeys, update } = outboxDialect(sql);
-  const keys = [...new Set(orderKeys)].filter(Boolean);
+  const keys = [...new Set(rows.map(({ orderKey }) => orderKey))].filter(Boolean);
   if (keys.length === 0) return;
   const first = await readFields(sql, firstOfKeys(fields("id", flag("held")), keys, 1));
   const ids = first.flatMap(([id = "", held]) => (held ? [id] : []));

@@ -72,9 +72,9 @@ export function retryRows(table: OutboxTable, rows: RowStatus[]): Promise<number
 
 /** Deletes rows, which lets the next row of each order key go. Returns how many were still there. */
 export function dropRows(table: OutboxTable, rows: RowStatus[]): Promise<number> {
-  return inPages(table, rows, async (sql, ids, orderKeys) => {
+  return inPages(table, rows, async (sql, ids, page) => {
     const count = await sql.write(outboxDialect(sql).delete(ids));
-    await releaseKeys(sql, orderKeys);
+    await releaseKeys(sql, page);
     return count;
   });
 }
@@ -82,13 +82,13 @@ export function dropRows(table: OutboxTable, rows: RowStatus[]): Promise<number>
 async function inPages(
   table: OutboxTable,
   rows: RowStatus[],
-  change: (sql: Sql, ids: string[], orderKeys: string[]) => Promise<number>,
+  change: (sql: Sql, ids: string[], page: RowStatus[]) => Promise<number>,
 ): Promise<number> {
   let count = 0;
   for (let start = 0; start < rows.length; start += PAGE_ROWS) {
     const page = rows.slice(start, start + PAGE_ROWS);
-    const [ids, orderKeys] = [page.map(({ id }) => id), page.map(({ orderKey }) => orderKey)];
-    count += await table.exclusively(IDLE_TIMEOUT_MS, (sql) => change(sql, ids, orderKeys));
+    const ids = page.map(({ id }) => id);
+    count += await table.exclusively(IDLE_TIMEOUT_MS, (sql) => change(sql, ids, page));
   }
   return count;
 }

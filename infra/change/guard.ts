@@ -21,7 +21,7 @@ export interface GuardOptions {
 /** Throws when an update would lose messages or bindings, or would overlap a migration. It only reads. */
 export async function guard(management: Management, change: Change, options: GuardOptions): Promise<void> {
   const live = await liveObjects(management, vhostOf(change.declared));
-  const own = [...change.declared.queues, ...change.deployed.queues].map(({ name }) => name);
+  const own = [...change.declared.queues, ...change.deployed.queues];
   const underWay = migrationsUnderWay(options.stack, own, live.queues);
   // Halfway through a migration, everything else that could be said would mislead.
   const problems =

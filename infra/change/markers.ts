@@ -24,9 +24,9 @@ export const browsingLock = (queue: string): string => marker("browsing", queue)
 export const MIGRATION_PREVIEW = "ONCEMQ_MIGRATION_PREVIEW";
 
 /** A sentence for each of these queues whose migration runs or was cut short. */
-export function migrationsUnderWay(stack: string, queues: string[], live: { name: string }[]): string[] {
+export function migrationsUnderWay(stack: string, queues: { name: string }[], live: { name: string }[]): string[] {
   const present = new Set(live.map(({ name }) => name));
-  return [...new Set(queues)].flatMap((name) => {
+  return [...new Set(queues.map(({ name }) => name))].flatMap((name) => {
     const queue = `queue ${JSON.stringify(name)}`;
     if (present.has(migrationLock(name))) return `The migration of ${queue} is running. Wait until it has ended.`;
     if (!present.has(holdingQueue(name))) return [];

@@ -115,11 +115,7 @@ async function driftList(stack: string, outputs: StackOutputs): Promise<Section>
   const management = managementOf(outputs.environment);
   const live = await liveObjects(management, vhostOf(objects));
   const limits = await unknownLimits(management, objects, storedManifest(outputs), live.queues);
-  const migrations = migrationsUnderWay(
-    stack,
-    objects.queues.map(({ name }) => name),
-    live.queues,
-  );
+  const migrations = migrationsUnderWay(stack, objects.queues, live.queues);
   const lines = [...migrations, ...limits, ...drift(objects, live).map(({ message }) => message)];
   return {
     text: lines.length > 0 ? `Drift\n${table(lines.map((line) => [line]))}` : "No drift from the topology.",
