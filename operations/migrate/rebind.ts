@@ -7,17 +7,18 @@ import { gateTarget } from "../../topology/gates.ts";
 import type { Session } from "../support/session.ts";
 import type { Holding } from "./holding.ts";
 
-export interface Rebinding {
+export interface Context {
   session: Session;
   objects: BrokerObjects;
   target: Queue;
   holding: Holding;
   /** Present when the order must be kept. The old queue's messages then wait here, apart from the newer ones. */
   backlog: Holding | undefined;
+  timeoutMs: number;
 }
 
 /** The live bindings to a queue and to its gates, so that those which other people made survive too. */
-export async function inbound({ session, holding, backlog }: Rebinding, queue: string): Promise<LiveBinding[]> {
+export async function inbound({ session, holding, backlog }: Context, queue: string): Promise<LiveBinding[]> {
   const { management, vhost } = session;
   const names = [queue, ...(await gatesOf(management, vhost, queue)).map(({ name }) => name)];
   const all = await Promise.all(names.map((name) => bindingsTo(management, vhost, name)));
@@ -25,7 +26,7 @@ export async function inbound({ session, holding, backlog }: Rebinding, queue: s
 }
 
 /** What came through a gate is held behind a gate too. That also tells a later run which bindings had one. */
-export async function bindHolding(context: Rebinding): Promise<void> {
+export async function bindHolding(context: Context): Promise<void> {
   const { session, target, holding } = context;
   const [gate] = await gatesOf(session.management, session.vhost, target.name);
   if (gate) await holding.addGate(gate);
@@ -38,7 +39,7 @@ export async function bindHolding(context: Rebinding): Promise<void> {
  * Gives the traffic back to `queue`, which is the declared one, or the old one when the migration is undone. A binding
  * goes to a gate if it had one or the topology gives it one. Any other may carry retries, which a gate would drop.
  */
-export async function bindAgain(context: Rebinding, queue: Queue): Promise<void> {
+export async function bindAgain(context: Context, queue: Queue): Promise<void> {
   const { session, objects, target, holding } = context;
   const { management, vhost } = session;
   const declared = objects.queues.filter((each) => gateTarget(each) === target.name);
@@ -57,7 +58,7 @@ export async function bindAgain(context: Rebinding, queue: Queue): Promise<void>
 }
 
 /** For a moment both queues are bound. A message that comes then is doubled, where the other order would lose it. */
-async function moveBindings(context: Rebinding, from: string, to: (binding: LiveBinding) => string): Promise<void> {
+async function moveBindings(context: Context, from: string, to: (binding: LiveBinding) => string): Promise<void> {
   const { management } = context.session;
   for (const binding of await inbound(context, from)) {
     await bind(management, { ...binding, destination: to(binding) });

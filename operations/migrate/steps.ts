@@ -11,7 +11,7 @@ import { readyIn, type Session, withChannel } from "../support/session.ts";
 import { forwardThenSwitch } from "./forward.ts";
 import { Holding } from "./holding.ts";
 import { type Move, moveAll, Stalled } from "./move.ts";
-import { bindAgain, bindHolding, inbound, type Rebinding } from "./rebind.ts";
+import { bindAgain, bindHolding, inbound, type Context } from "./rebind.ts";
 
 export interface Step {
   summary: string;
@@ -73,10 +73,6 @@ export async function planMigration(
   }
   const steps = [...(await emptying(context, live)), declaring, ...returning(context, target)];
   return { ...migration, warnings: warningsAbout(await liveSettings(management, vhost), live, context), steps };
-}
-
-interface Context extends Rebinding {
-  timeoutMs: number;
 }
 
 const typeOf = (queue: Queue): unknown => queue.arguments["x-queue-type"] ?? "classic";
