@@ -13,11 +13,9 @@ export function register(program: Command): void {
     .option("-y, --yes", "do not ask")
     .option("--verbose", "print all of Pulumi's output, with a line for each resource")
     .action(async (options: { stack: string; yes?: boolean; verbose?: boolean }) => {
-      const [{ exclusively }, { destroy }, { messagesAtStake }] = await Promise.all([
-        import("../operations/stack/lock.ts"),
-        import("../operations/stack/lifecycle.ts"),
-        import("../operations/stack/at-stake.ts"),
-      ]);
+      const { exclusively } = await import("../operations/stack/lock.ts");
+      const { destroy } = await import("../operations/stack/lifecycle.ts");
+      const { messagesAtStake } = await import("../operations/stack/at-stake.ts");
       const stack = await openStack(options);
       console.log(await messagesAtStake(stack));
       if (!options.yes) await confirm(`Destroy stack "${stack.name}"?`);

@@ -7,10 +7,8 @@ export function register(program: Command): void {
     .description("stop a local stack's servers and keep their data")
     .addOption(stackOption)
     .action(async (options: { stack: string }) => {
-      const [{ exclusively }, { down }] = await Promise.all([
-        import("../operations/stack/lock.ts"),
-        import("../operations/stack/lifecycle.ts"),
-      ]);
+      const { exclusively } = await import("../operations/stack/lock.ts");
+      const { down } = await import("../operations/stack/lifecycle.ts");
       const stack = await openStack(options);
       if (stack.target !== "local") throw new Error(`Stack "${stack.name}" has no servers on this machine.`);
       await exclusively(stack, () => down(stack.name));

@@ -10,10 +10,8 @@ export function register(program: Command): void {
       const { input, topologies } = await (
         await import("../operations/inputs/read-source.ts")
       ).readSource(location, options);
-      const [{ mermaid }, { Broker }] = await Promise.all([
-        import("../topology/mermaid.ts"),
-        import("../policies/broker.ts"),
-      ]);
+      const { mermaid } = await import("../topology/mermaid.ts");
+      const { Broker } = await import("../policies/broker.ts");
       process.stdout.write(mermaid(input.objects, new Broker(input), topologies));
     });
 }

@@ -16,11 +16,9 @@ export function register(program: Command): void {
     .option("--refresh", "read the live objects first, and restore those that were deleted by hand")
     .option("--verbose", "print all of Pulumi's output, with a line for each resource")
     .action(async (options: { stack: string; demo?: boolean; refresh?: boolean; verbose?: boolean }) => {
-      const [{ exclusively }, { localServers, up }, { addresses }] = await Promise.all([
-        import("../operations/stack/lock.ts"),
-        import("../operations/stack/lifecycle.ts"),
-        import("../operations/commands/status.ts"),
-      ]);
+      const { exclusively } = await import("../operations/stack/lock.ts");
+      const { localServers, up } = await import("../operations/stack/lifecycle.ts");
+      const { addresses } = await import("../operations/commands/status.ts");
       const stack = await openStack(options);
       const demo = options.demo ?? (stack.target === "local" && localServers(stack.name).length === 0);
       // Pulumi refreshes before it runs the program, which would open the port-forward.
