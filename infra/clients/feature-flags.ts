@@ -4,7 +4,7 @@ import { api, isUnauthorized, type Management } from "./management.ts";
 /** Enabling this flag moves the metadata from Mnesia to Khepri, for good. */
 export const KHEPRI_FLAG = "khepri_db";
 
-const ENABLE_TIMEOUT_MS = 600_000;
+const ENABLE_TIMEOUT_MS = 300_000;
 
 export interface FeatureFlag {
   name: string;
