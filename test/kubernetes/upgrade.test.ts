@@ -1,5 +1,6 @@
 // One stack takes every step of the upgrade. Each outside program that is supplied makes the run more complete.
 import { join } from "node:path";
+import { isDeepStrictEqual } from "node:util";
 import { afterAll, beforeAll, expect, test } from "vitest";
 import { connect } from "../../consumer-kit/index.ts";
 import type { StackOutputs } from "../../infra/base/outputs.ts";
@@ -96,20 +97,36 @@ async function publishHeld(queue: string) {
   return new Set((await Promise.all(sends).finally(() => kit.close())).map(({ status }) => status));
 }
 
-/** Kills the update once its rollout has begun, and runs it again. Every broker must restart, and none beside another. */
-async function takeStep(rabbitmq: object) {
-  const [before, firstGeneration] = [await uids(), await generation()];
+/** Kills the update once it has changed the StatefulSet, and `reached` holds. */
+async function interrupt(rabbitmq: object, reached = async () => true) {
+  const [before, interruption] = [await generation(), new AbortController()];
+  const update = up(rabbitmq, interruption.signal);
+  await Promise.race([update, expect.poll(async () => (await generation()) > before && reached()).toBe(true)]);
+  interruption.abort();
+  await expect(update).rejects.toThrow();
+}
+
+const setups = async () => (await brokers()).map(({ metadata }) => JSON.parse(metadata.annotations["oncemq/broker"]));
+
+/** Interrupts a step once the last broker's pod has the new settings, and puts the old ones back. */
+async function takeBack(step: object, back: object) {
+  const before = await setups();
   await underTraffic(stack.apps.billing!, routes, async () => {
-    const fewestReady = await namespace.fewestReadyBrokers(async () => {
-      const interruption = new AbortController();
-      const first = up(rabbitmq, interruption.signal);
-      await Promise.race([first, expect.poll(generation).toBeGreaterThan(firstGeneration)]);
-      interruption.abort();
-      await expect(first).rejects.toThrow();
-      await up(rabbitmq);
-    });
+    await interrupt(step, async () => (await setups()).some((setup) => !isDeepStrictEqual(setup, before[0])));
+    await up(back);
+  });
+  expect(await setups()).toEqual(before);
+  expect((await verify(stack)).filter(({ passed }) => !passed)).toEqual([]);
+}
+
+/** Interrupts a step, and runs it again. Every broker must restart, and none beside another. */
+async function takeStep(rabbitmq: object) {
+  const before = await uids();
+  await underTraffic(stack.apps.billing!, routes, async () => {
+    const fewestReady = await namespace.fewestReadyBrokers(() => interrupt(rabbitmq).then(() => up(rabbitmq)));
     expect(fewestReady).toBe(2);
   });
+  if (stock) await stock.pulumi("preview --expect-no-changes");
   expect((await uids()).filter((uid) => before.includes(uid))).toEqual([]);
   expect((await verify(stack)).filter(({ passed }) => !passed)).toEqual([]);
   // The keys of the waiting messages have come through too.
@@ -125,6 +142,10 @@ beforeAll(async () => {
   for (const queue of BACKLOGS) expect(await publishHeld(queue)).toEqual(new Set(["stored"]));
 });
 afterAll(() => mirror?.close());
+
+test.runIf(COMMUNITY)("an unfinished move to the bundled plugin is taken back (needs ONCEMQ_COMMUNITY_PLUGIN)", () =>
+  takeBack(MNESIA, community()),
+);
 
 test.runIf(COMMUNITY)("to the bundled plugin (needs ONCEMQ_COMMUNITY_PLUGIN)", async () => {
   expect(await describeNodes(management())).toMatchObject({ plugin: "community", store: "mnesia" });
@@ -152,6 +173,10 @@ test("to Khepri", async () => {
   expect(await describeNodes(management())).toMatchObject({ store: "khepri" });
   await expectRefusal(MNESIA, /no way back to Mnesia/);
 });
+
+test.runIf(HOST_ADDRESS)("a mistyped image of 4.3 is taken back", () =>
+  takeBack({ ...ON_43, image: `${ON_43.image}-typo` }, KHEPRI),
+);
 
 test.runIf(HOST_ADDRESS && process.env.ONCEMQ_RABBITMQ_43)("to RabbitMQ 4.3 (needs ONCEMQ_RABBITMQ_43)", async () => {
   await management().put("queues/shop/transient", { durable: false });

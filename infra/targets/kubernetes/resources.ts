@@ -9,7 +9,7 @@ const FIXED_PATHS = ["data", `metadata.annotations["${FIXED_ANNOTATION}"]`, "met
 export interface Upgrades {
   /** The values that a later update may leave. */
   from: Record<string, unknown>;
-  /** Runs on a stack that exists, or is being created. The server's other objects wait for it. */
+  /** The server's other objects wait for it. */
   prepare(createdWith: Record<string, unknown>): pulumi.Output<void>;
 }
 
@@ -137,7 +137,5 @@ function refuseChanges(
       }
       return before;
     });
-  // The id is unknown in the preview of a new stack, which has no cluster to ask.
-  const prepared = upgrades && pulumi.all([createdWith, stored.id]).apply(([before]) => upgrades.prepare(before));
-  return pulumi.all([createdWith, prepared]).apply(() => [stored]);
+  return createdWith.apply((before) => upgrades?.prepare(before)).apply(() => [stored]);
 }

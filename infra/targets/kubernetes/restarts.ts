@@ -1,8 +1,21 @@
 import type { V1StatefulSet } from "@kubernetes/client-node";
-import type { KubernetesObject } from "./objects.ts";
+import type { KubernetesObject, Metadata } from "./objects.ts";
 import { TEMPLATE_ANNOTATION } from "./pods.ts";
 import { RETIRED_ANNOTATION } from "./redis/manifests.ts";
 import type { Workloads } from "./workloads.ts";
+
+const REPLACES_ANNOTATION = "oncemq/replaces-generation";
+
+/**
+ * Pulumi does not record an interrupted rollout, so it would see no change when the settings are then put back. These
+ * annotations differ from the recorded ones whenever the cluster has another pod template, and otherwise stay.
+ */
+export function forcingAnnotations({ name, annotations }: Metadata, { sets }: Workloads): Metadata["annotations"] {
+  const live = sets.find(({ metadata }) => metadata?.name === name)?.metadata;
+  const isCurrent = live?.annotations?.[TEMPLATE_ANNOTATION] === annotations?.[TEMPLATE_ANNOTATION];
+  const generation = isCurrent ? live?.annotations?.[REPLACES_ANNOTATION] : live?.generation?.toString();
+  return generation ? { ...annotations, [REPLACES_ANNOTATION]: generation } : annotations;
+}
 
 /** Throws if applying these objects would restart a group that is already short of a pod. */
 export function refuseDegradedRestarts(objects: KubernetesObject[], { sets }: Workloads): void {

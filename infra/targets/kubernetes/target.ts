@@ -11,12 +11,13 @@ import { openForward } from "./forward/open.ts";
 import { type ClusterChoice, clusterChoice, defaultForwardPort, LOOPBACK } from "./forward/plan.ts";
 import { imageOf } from "./images.ts";
 import { forwardOf, layoutOf, NAMES, serverManifests } from "./layout.ts";
+import type { Metadata } from "./objects.ts";
 import { setupOf } from "./rabbitmq/plugin.ts";
 import { Rollout } from "./rabbitmq/rollout.ts";
 import { brokersOf } from "./rabbitmq/upgrade-order.ts";
 import { GROUP_SIZE } from "./redis/manifests.ts";
 import { createSecret, type Upgrades } from "./resources.ts";
-import { refuseDegradedRestarts, refuseRetiredPassword } from "./restarts.ts";
+import { forcingAnnotations, refuseDegradedRestarts, refuseRetiredPassword } from "./restarts.ts";
 import type { Workloads } from "./workloads.ts";
 
 /** The servers as StatefulSets, through the stack's default Kubernetes provider. */
@@ -26,11 +27,11 @@ export const target: Target = async (settings, topology, redisAccess) => {
   const setup = setupOf(layout.rabbitmq);
   const images = (["rabbitmq", "redis", "mysql"] as const).map((of) => imageOf(of, layout[of], placement.registry));
   const preview = pulumi.runtime.isDryRun();
-  if (!preview) {
-    const live = await liveWorkloads(placement.namespace);
-    if (!layout.restartWhileDegraded) refuseDegradedRestarts(serverManifests(layout, redisAccess), live);
-    if (redisAccess === "shared") refuseRetiredPassword(live);
-  }
+  const reading = (await import("./workloads.ts")).readWorkloads(placement.namespace, configuredCluster());
+  // The preview of a new stack needs no cluster.
+  const live = await (preview ? reading.catch(() => ({ sets: [], pods: [] })) : reading);
+  if (redisAccess === "shared") refuseRetiredPassword(live);
+  if (!layout.restartWhileDegraded) refuseDegradedRestarts(serverManifests(layout, redisAccess), live);
 
   return {
     broker: { ...setup, nodes: layout.rabbitmq.nodes },
@@ -41,7 +42,7 @@ export const target: Target = async (settings, topology, redisAccess) => {
       const namespaces = layout.namespaces.map(
         (metadata) => new k8s.core.v1.NamespacePatch(metadata.name, { metadata }, { retainOnDelete: true }),
       );
-      const opts = { dependsOn: namespaces };
+      const opts = { dependsOn: namespaces, transformations: [forceStaleSets(live)] };
 
       const login = { user: ADMINISTRATOR, password: passwords("rabbitmq") };
       const port = layout.forwardPort ?? defaultForwardPort(pulumi.getProject(), pulumi.getStack());
@@ -56,13 +57,10 @@ export const target: Target = async (settings, topology, redisAccess) => {
       );
       const upgrades: Upgrades = {
         from: { plugin: "community", store: "mnesia" },
-        prepare: (createdWith) =>
-          rollout.apply((known) =>
-            liveWorkloads(placement.namespace)
-              .then((live) => brokersOf(NAMES.rabbitmq, live, { ...setup, ...createdWith }))
-              .then((brokers) => brokers && known.before(brokers))
-              .catch(failForUser),
-          ),
+        prepare(createdWith) {
+          const brokers = brokersOf(NAMES.rabbitmq, live, { ...setup, ...createdWith });
+          return rollout.apply(async (known) => brokers && (await known.before(brokers).catch(failForUser)));
+        },
       };
       const rabbitmq = new RabbitmqCluster(
         NAMES.rabbitmq,
@@ -128,6 +126,10 @@ function configuredCluster(): ClusterChoice {
   return clusterChoice((key) => config.get(key));
 }
 
-async function liveWorkloads(namespace: string): Promise<Workloads> {
-  return (await import("./workloads.ts")).readWorkloads(namespace, configuredCluster());
+function forceStaleSets(live: Workloads): pulumi.ResourceTransformation {
+  return ({ type, props, opts }) => {
+    if (type !== "kubernetes:apps/v1:StatefulSet") return undefined;
+    const metadata = props.metadata as Metadata;
+    return { props: { ...props, metadata: { ...metadata, annotations: forcingAnnotations(metadata, live) } }, opts };
+  };
 }

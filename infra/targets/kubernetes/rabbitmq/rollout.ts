@@ -1,5 +1,5 @@
 import * as pulumi from "@pulumi/pulumi";
-import { assertClusterReady } from "../../../clients/cluster.ts";
+import { assertClusterReady, describeNodes } from "../../../clients/cluster.ts";
 import { enableStableFlags } from "../../../clients/feature-flags.ts";
 import { isUnauthorized, type Management } from "../../../clients/management.ts";
 import { compareVersions } from "../../../plugins/releases.ts";
@@ -37,15 +37,14 @@ export class Rollout {
       throw new Error(`The move to ${goal} needs a healthy cluster, and has not begun. ${cause.message}`, { cause });
     });
     if (step === "series" && compareVersions(wanted.version, "4.3") >= 0) await this.#refuseDeniedFeatures(management);
-    await pulumi.log.warn(`This update moves the brokers to ${goal}, which cannot be undone.`);
+    await pulumi.log.warn(`This update moves the brokers to ${goal}. A finished move cannot be undone.`);
     if (!this.#preview) await enableStableFlags(management, { khepri: wanted.store === "khepri" });
   }
 
   /** In a preview, an unknown result leaves the topology's checks of the broker to the update. */
   async after(): Promise<unknown> {
     const management = await this.connect();
-    // A new series brings flags of its own.
-    if (!this.#preview) return enableStableFlags(management, { khepri: false });
+    if (!this.#preview) return this.#finish(management);
     if (this.#changesPlugin) return pulumi.unknown;
     try {
       await management.get("whoami");
@@ -56,6 +55,13 @@ export class Rollout {
       await pulumi.log.warn(`The broker's checks are left to the update. ${(error as Error).message}`);
       return pulumi.unknown;
     }
+  }
+
+  async #finish(management: Management): Promise<void> {
+    // A new series brings flags of its own.
+    await enableStableFlags(management, { khepri: false });
+    if (setupOf(this.settings).store === "khepri" || (await describeNodes(management)).store === "mnesia") return;
+    await pulumi.log.warn("The brokers have moved to Khepri, and cannot go back to Mnesia. Set store: khepri.");
   }
 
   async #healthy({ ready }: Brokers): Promise<Management> {

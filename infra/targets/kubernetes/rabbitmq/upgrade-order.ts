@@ -67,7 +67,7 @@ export function stepToBegin({ template, started }: Brokers, wanted: BrokerSetup)
   if (steps.length > 1) {
     const from = steps.map((each) => ASPECTS[each](running.find((setup) => differs(each, setup)) as BrokerSetup));
     const to = steps.map((each) => ASPECTS[each](wanted));
-    const hint = steps.includes("store") ? " Without `store`, the bundled plugin takes Khepri." : "";
+    const hint = step === "plugin" && steps.includes("store") ? " Khepri is the bundled plugin's default store." : "";
     throw new Error(
       `This update would move the brokers from ${from.join(" and ")} to ${to.join(" and ")} at once.${hint} ${UPGRADE_ORDER}`,
     );

@@ -1,3 +1,4 @@
+import { devNull } from "node:os";
 import { fileURLToPath } from "node:url";
 import { execa } from "execa";
 import type { StackOutputs } from "../../../../../infra/base/outputs.ts";
@@ -32,13 +33,17 @@ export interface Result {
   error?: string;
 }
 
-/** Runs the real program under Pulumi's mocks. Pulumi's runtime is global, so each run is a process. */
+/** Runs the real program under Pulumi's mocks. Pulumi's runtime is global, so each run is a process. It sees no cluster but that of `env`. */
 export async function runMocked(
   run: Run,
   env: Record<string, string> = {},
   cancelSignal?: AbortSignal,
 ): Promise<Result> {
   const program = fileURLToPath(new URL("mocked-program.ts", import.meta.url));
-  const { ipcOutput } = await execa({ ipcInput: run, env, cancelSignal })`${process.execPath} --import tsx ${program}`;
+  const { ipcOutput } = await execa({
+    ipcInput: run,
+    env: { KUBECONFIG: devNull, ...env },
+    cancelSignal,
+  })`${process.execPath} --import tsx ${program}`;
   return ipcOutput[0] as unknown as Result;
 }

@@ -2,7 +2,11 @@ import { delimiter, join } from "node:path";
 import { expect, onTestFinished, test, vi } from "vitest";
 import { loadKubeconfig } from "../../../../../infra/targets/kubernetes/kubeconfig.ts";
 import { layoutOf, serverManifests } from "../../../../../infra/targets/kubernetes/layout.ts";
-import { refuseDegradedRestarts, refuseRetiredPassword } from "../../../../../infra/targets/kubernetes/restarts.ts";
+import {
+  forcingAnnotations,
+  refuseDegradedRestarts,
+  refuseRetiredPassword,
+} from "../../../../../infra/targets/kubernetes/restarts.ts";
 import { defineTopology } from "../../../../../topology/index.ts";
 import { folder } from "../../../policies/files.ts";
 
@@ -60,4 +64,14 @@ test("the shared Redis password comes back only through mixed", () => {
   };
   expect(toSharedFrom("per-app")).toThrow("Set it to mixed");
   expect(toSharedFrom("mixed")).not.toThrow();
+});
+
+test("settings that are put back after an interrupted rollout still change the StatefulSet, once", () => {
+  const setOf = (settings: object) => manifests(settings).find(({ kind }) => kind === "StatefulSet")!.metadata;
+  const [recorded, interrupted] = [setOf({}), setOf(resized)];
+  const against = (live: object) => forcingAnnotations(recorded, { sets: [{ metadata: live }], pods: [] });
+  expect(against({ ...recorded, generation: 1 })).toEqual(recorded.annotations);
+  const annotations = against({ ...interrupted, generation: 2 });
+  expect(annotations).not.toEqual(recorded.annotations);
+  expect(against({ ...recorded, annotations, generation: 3 })).toEqual(annotations);
 });
