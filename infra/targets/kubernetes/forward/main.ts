@@ -36,6 +36,7 @@ function serverFor(route: Route, forward: Forward, pods: () => Pods): Server {
     dial(route.pods[0] ?? "").then(
       (pod) => {
         if (client.destroyed) return void pod.destroy();
+        if (pod.destroyed) return void client.destroy();
         client.on("close", () => pod.destroy()).pipe(pod);
         pod.on("error", () => client.destroy());
         (route.protocol === "sentinel" ? pod.pipe(translateSentinel(forward.routes)) : pod).pipe(client);

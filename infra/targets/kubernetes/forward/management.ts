@@ -29,6 +29,8 @@ export function managementProxy(pods: string[], dial: (pod: string) => Promise<D
       try {
         const silence = once(signal, "abort").then(() => Promise.reject(new Error(`${pods[tried]} does not answer`)));
         const connection = (tunnel = await Promise.race([dial(pods[tried] ?? ""), silence]));
+        // A request on a tunnel that has closed already would never end, not even when it is aborted.
+        if (connection.destroyed) throw new Error(`${pods[tried]} closed the connection`);
         sent = true;
         const outgoing = request({ method, path, headers, signal, createConnection: () => connection });
         const [answer] = (await once(outgoing.on("error", () => undefined).end(payload), "response")) as [

@@ -1,7 +1,7 @@
 import { once } from "node:events";
 import { createServer, type RequestListener } from "node:http";
 import { type AddressInfo, connect, type Server } from "node:net";
-import { Readable } from "node:stream";
+import { PassThrough, Readable } from "node:stream";
 import { text } from "node:stream/consumers";
 import { describe, expect, onTestFinished, test } from "vitest";
 import { managementProxy } from "../../../../../infra/targets/kubernetes/forward/management.ts";
@@ -21,8 +21,14 @@ const forward: Forward = {
   routes: [{ port: 10_345, pods: ["redis-1"], to: { host: "redis-1.queues.svc", port: 6379 }, protocol: "tcp" }],
 };
 
+async function closedTunnel() {
+  const tunnel = new PassThrough().destroy();
+  await once(tunnel, "close");
+  return tunnel;
+}
+
 describe("the management proxy", () => {
-  /** The first pod is gone, the second dies on each request, and the third answers. */
+  /** The first pod is gone, the second closes its tunnel at once, the third dies on each request, and the last answers. */
   async function brokers() {
     const seen: string[] = [];
     const pod = (listener: RequestListener) => listen(createServer(listener));
@@ -35,9 +41,10 @@ describe("the management proxy", () => {
     };
     const dial = async (name: string) => {
       if (name === "gone") throw new Error("No such pod");
+      if (name === "closed") return closedTunnel();
       return connect(ports[name]!, LOOPBACK);
     };
-    const port = await listen(managementProxy(["gone", "dying", "healthy"], dial));
+    const port = await listen(managementProxy(["gone", "closed", "dying", "healthy"], dial));
     const send = (method: string, path: string) => fetch(`http://${LOOPBACK}:${port}${path}`, { method, body: "{}" });
     return { seen, send };
   }
