@@ -82,9 +82,8 @@ export function checkRelease(name: string, broker: Broker): void {
 
 /** Where the archive for this broker is, and its checksum if one is recorded. */
 export function archiveOf(release: string, version: string, mirror = DOWNLOADS): { url: string; sha256?: string } {
-  const series = version.split(".").slice(0, 2).join(".");
   const toolchain = compareVersions(version, "4.1") < 0 ? "erl26.2-elx1.16" : "erl27-elx1.18";
-  const file = `${release}/plugins-rmqv${series}.x-${toolchain}.zip`;
+  const file = `${release}/plugins-rmqv${seriesOf(version)}.x-${toolchain}.zip`;
   const url = new URL(mirror);
   if (!url.pathname.endsWith(".zip")) url.pathname = `${url.pathname.replace(/\/+$/, "")}/${file}`;
   return { url: url.href, sha256: CHECKSUMS[file] };
@@ -99,6 +98,8 @@ function objection(name: string, broker: Broker): string | undefined {
   }
   return release.faults.find(({ when }) => when(broker))?.reason;
 }
+
+export const seriesOf = (version: string): string => version.split(".").slice(0, 2).join(".");
 
 /** Compares as many parts as `bound` has. A version without a patch number counts as the newest of its series. */
 export function compareVersions(version: string, bound: string): number {

@@ -9,7 +9,7 @@ interface Declaration {
   users: { name: string; password: pulumi.Input<string> }[];
   keepVhost?: boolean;
   /** Runs once a vhost's resource exists. Everything in the vhost waits for it. */
-  afterVhost: (name: string) => Promise<void>;
+  afterVhost: () => Promise<void>;
 }
 
 /**
@@ -35,7 +35,7 @@ export function createObjects(
   for (const { name } of objects.vhosts) {
     const vhost = new rabbitmq.VHost(id(name), { name }, { ...opts, retainOnDelete: keepVhost });
     remember(
-      vhost.name.apply((known) => afterVhost(known).then(() => known)),
+      vhost.name.apply((known) => afterVhost().then(() => known)),
       "vhost",
       name,
     );

@@ -7,17 +7,19 @@ import type { StackOutputs } from "../../infra/base/outputs.ts";
 import { packagePath } from "../../infra/base/package.ts";
 import { amqpUrls, connectAmqp, managementOf, withMysql } from "../../operations/support/clients.ts";
 import example from "../../examples/topology.ts";
+import { stockPulumi } from "../support/project.ts";
 import { asUser } from "../support/redis.ts";
 import { HOST_ADDRESS, releaseArchive, serveArchive, sha256 } from "./support/mirror.ts";
 import { SMALL, useNamespace } from "./support/namespace.ts";
 import { useStockPulumi } from "./support/stock.ts";
 import { underTraffic } from "./support/traffic.ts";
 
-const { ONCEMQ_STOCK_PULUMI: STOCK, ONCEMQ_COMMUNITY_PLUGIN: COMMUNITY } = process.env;
-if (!STOCK) console.warn("Skipped the run with stock Pulumi: ONCEMQ_STOCK_PULUMI names no folder with its programs.");
+const COMMUNITY = process.env.ONCEMQ_COMMUNITY_PLUGIN;
+if (!stockPulumi)
+  console.warn("Skipped the run with stock Pulumi: ONCEMQ_STOCK_PULUMI names no folder with its programs.");
 else if (!COMMUNITY || !HOST_ADDRESS) console.warn("Skipped the community plugin: the bundled one takes its place.");
 
-describe.runIf(STOCK)("the stock Pulumi CLI with the official providers", () => {
+describe.runIf(stockPulumi)("the stock Pulumi CLI with the official providers", () => {
   const namespace = useNamespace("stock", { create: false });
   const config: Record<string, any> = {
     "oncemq:target": "kubernetes",

@@ -6,14 +6,19 @@ import type { Workloads } from "./workloads.ts";
 
 const REPLACES_ANNOTATION = "oncemq/replaces-generation";
 
+const sameTemplate = (live: Pick<Metadata, "annotations"> | undefined, wanted: Metadata): boolean =>
+  live?.annotations?.[TEMPLATE_ANNOTATION] === wanted.annotations?.[TEMPLATE_ANNOTATION];
+
 /**
  * Pulumi does not record an interrupted rollout, so it would see no change when the settings are then put back. These
  * annotations differ from the recorded ones whenever the cluster has another pod template, and otherwise stay.
  */
-export function forcingAnnotations({ name, annotations }: Metadata, { sets }: Workloads): Metadata["annotations"] {
+export function forcingAnnotations(wanted: Metadata, { sets }: Workloads): Metadata["annotations"] {
+  const { name, annotations } = wanted;
   const live = sets.find(({ metadata }) => metadata?.name === name)?.metadata;
-  const isCurrent = live?.annotations?.[TEMPLATE_ANNOTATION] === annotations?.[TEMPLATE_ANNOTATION];
-  const generation = isCurrent ? live?.annotations?.[REPLACES_ANNOTATION] : live?.generation?.toString();
+  const generation = sameTemplate(live, wanted)
+    ? live?.annotations?.[REPLACES_ANNOTATION]
+    : live?.generation?.toString();
   return generation ? { ...annotations, [REPLACES_ANNOTATION]: generation } : annotations;
 }
 
@@ -21,9 +26,7 @@ export function forcingAnnotations({ name, annotations }: Metadata, { sets }: Wo
 export function refuseDegradedRestarts(objects: KubernetesObject[], { sets }: Workloads): void {
   for (const { kind, metadata } of objects) {
     const live = kind === "StatefulSet" && sets.find((each) => each.metadata?.name === metadata.name);
-    if (!live || live.metadata?.annotations?.[TEMPLATE_ANNOTATION] === metadata.annotations?.[TEMPLATE_ANNOTATION])
-      continue;
-    if (!losesMajority(live)) continue;
+    if (!live || sameTemplate(live.metadata, metadata) || !losesMajority(live)) continue;
     throw new Error(
       `This update restarts the pods of ${metadata.name}, of which only ${live.status?.readyReplicas} of ${live.spec?.replicas} are ready. ` +
         "Stopping another would leave no majority. Wait for the missing pod, or repair it. If this update is the " +

@@ -1,6 +1,6 @@
 /** Which step of an upgrade an update is. It goes by the pods, so it also holds after an interrupted update. */
 import type { V1Pod, V1PodTemplateSpec } from "@kubernetes/client-node";
-import { compareVersions } from "../../../plugins/releases.ts";
+import { compareVersions, seriesOf } from "../../../plugins/releases.ts";
 import { versionInTag } from "../images.ts";
 import type { Workloads } from "../workloads.ts";
 import { BROKER_ANNOTATION, type BrokerSetup, UPGRADE_ORDER } from "./plugin.ts";
@@ -42,8 +42,6 @@ function hasStarted({ status }: V1Pod): boolean {
 function isReady({ metadata, status }: V1Pod): boolean {
   return !metadata?.deletionTimestamp && status?.containerStatuses?.[0]?.ready === true;
 }
-
-const seriesOf = (version: string): string => version.split(".").slice(0, 2).join(".");
 
 const ASPECTS: Record<Step, (setup: BrokerSetup) => string> = {
   plugin: ({ plugin }) => `the ${plugin} plugin`,
