@@ -23,6 +23,7 @@ export interface AmqpConnection {
 const HEARTBEAT_SECONDS = 10;
 const CONNECT_TIMEOUT_MS = 10_000;
 const CLOSE_TIMEOUT_MS = 5000;
+const NOT_ALLOWED = 530;
 
 export function parseNode(text: string): Options.Connect {
   const url = serverUrl("Each of AMQP_URLS", text, ["amqp", "amqps"]);
@@ -90,6 +91,11 @@ export async function openConnection(
   model.on("connect-failed", down(`The ${purpose} cannot reconnect to RabbitMQ`));
   model.on("error", () => undefined); // "disconnect" follows, with the same error.
 
+  // Past a limit on channels, the broker closes the connection. amqplib tells the caller only that its channel ended.
+  let refusal: Error | undefined;
+  model.on("disconnect", (error) => (refusal = (error as { code?: unknown }).code === NOT_ALLOWED ? error : undefined));
+  const explain = (error: Error): Promise<never> => Promise.reject((!up && refusal) || error);
+
   try {
     await model.waitForConnect();
   } catch (cause) {
@@ -97,7 +103,10 @@ export async function openConnection(
     throw new Error(`Cannot connect to RabbitMQ at ${addresses}: ${describe(cause)}`, { cause });
   }
   return {
-    channels: keepingPropertyBytes(model),
+    channels: keepingPropertyBytes({
+      createChannel: () => model.createChannel().catch(explain),
+      createConfirmChannel: () => model.createConfirmChannel().catch(explain),
+    }),
     get up() {
       return up;
     },

@@ -1,10 +1,16 @@
 import type { Channel, ConsumeMessage, Message } from "amqplib";
 import { type Channels, closeChannel } from "./connection.ts";
 import { endsWithin } from "../core/timing.ts";
+import { watchForLostAcks } from "./lost-acks.ts";
+
+const CANCELLED = "the broker cancelled it, as when the queue is deleted or its node is down";
+
+/** The broker did not answer a subscribe in time. The kit has closed that channel. */
+export class SubscribeTimeoutError extends Error {}
 
 export interface SubscriptionEvents {
   delivery(delivery: ConsumeMessage, from: Subscription): void;
-  /** The channel closed or the broker cancelled the consumer. Called once, and not after `close()`. */
+  /** The channel closed, or the broker cancelled or no longer serves the consumer. Called once, not after `close()`. */
   ended(cause: Error): void;
 }
 
@@ -25,6 +31,7 @@ export class AmqpSubscription implements Subscription {
   readonly #unfinished = new Set<Message>();
   #finished: Message[] = [];
   #tag: string | undefined;
+  #stopWatching: (() => void) | undefined;
   live = true;
 
   private constructor(channel: Channel, queue: string) {
@@ -37,6 +44,7 @@ export class AmqpSubscription implements Subscription {
     queue: string,
     prefetch: number,
     events: SubscriptionEvents,
+    timeoutMs: number,
   ): Promise<Subscription> {
     const channel = await channels.createChannel();
     const subscription = new AmqpSubscription(channel, queue);
@@ -44,22 +52,35 @@ export class AmqpSubscription implements Subscription {
     const end = (): void => {
       if (!subscription.live) return;
       subscription.live = false;
+      subscription.#stopWatching?.();
       if (subscription.#tag !== undefined) events.ended(cause);
+    };
+    const abandon = (why: Error): void => {
+      cause = why;
+      end();
+      void closeChannel(channel);
     };
     channel.on("error", (error) => (cause = error)).on("close", end);
 
-    await channel.prefetch(prefetch);
-    const { consumerTag } = await channel.consume(queue, (delivery) => {
-      if (delivery) {
-        subscription.#unfinished.add(delivery);
-        return events.delivery(delivery, subscription);
-      }
-      cause = new Error("the broker cancelled it, as when the queue is deleted or its node is down");
-      end();
-      void closeChannel(channel);
-    });
+    let [delivered, isStream] = [0, false];
+    const receive = (delivery: ConsumeMessage | null): void => {
+      if (!delivery) return abandon(new Error(CANCELLED));
+      if (delivered++ === 0) isStream = delivery.properties.headers?.["x-stream-offset"] !== undefined;
+      subscription.#unfinished.add(delivery);
+      events.delivery(delivery, subscription);
+    };
+    const consuming = channel.prefetch(prefetch).then(() => channel.consume(queue, receive));
+    if (!(await endsWithin(timeoutMs, consuming))) {
+      abandon(new SubscribeTimeoutError(`the broker did not answer in ${timeoutMs} ms`));
+      throw cause;
+    }
+    const { consumerTag } = await consuming;
     if (!subscription.live) throw cause;
     subscription.#tag = consumerTag;
+
+    // A stream counts its messages as ready after their delivery too.
+    const idleAfter = (): number => (subscription.#unfinished.size === 0 && !isStream ? delivered : 0);
+    subscription.#stopWatching = watchForLostAcks({ channel, queue, prefetch, idleAfter }, abandon);
     return subscription;
   }
 
@@ -76,6 +97,7 @@ export class AmqpSubscription implements Subscription {
     if (!this.live) return;
     this.#flush();
     this.live = false;
+    this.#stopWatching?.();
     // Acks travel to a classic queue on another node through a relay process, and the channel's end can overtake them.
     // A passive declare takes the same way, so its answer shows that they have arrived.
     const deadline = performance.now() + timeoutMs;

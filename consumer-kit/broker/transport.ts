@@ -11,7 +11,8 @@ export type QueueProbe = Pick<Probe, "ask" | "close">;
 export interface Transport {
   /** Connected, and not blocked by a broker alarm. */
   readonly up: boolean;
-  subscribe(queue: string, prefetch: number, events: SubscriptionEvents): Promise<Subscription>;
+  /** `timeoutMs` counts from when there is a channel. */
+  subscribe(queue: string, prefetch: number, events: SubscriptionEvents, timeoutMs: number): Promise<Subscription>;
   /** Publishes with confirms, at most `window` of them unconfirmed. */
   sender(window: number): Sender;
   probe(queue: string): QueueProbe;
@@ -25,7 +26,7 @@ export function amqpTransport(connection: AmqpConnection, aroundWrite?: Intercep
     get up() {
       return connection.up;
     },
-    subscribe: (queue, prefetch, events) => AmqpSubscription.open(channels, queue, prefetch, events),
+    subscribe: (...args) => AmqpSubscription.open(channels, ...args),
     sender: (window) => new ConfirmSender(channels, window, aroundWrite),
     probe: (queue) => new Probe(channels, queue),
     close: (timeoutMs) => connection.close(timeoutMs),

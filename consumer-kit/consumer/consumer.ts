@@ -1,5 +1,5 @@
 import { setMaxListeners } from "node:events";
-import type { Subscription } from "../broker/subscription.ts";
+import { SubscribeTimeoutError, type Subscription, type SubscriptionEvents } from "../broker/subscription.ts";
 import type { Transport } from "../broker/transport.ts";
 import { describe } from "../core/errors.ts";
 import type { Reporter } from "../core/events.ts";
@@ -36,6 +36,14 @@ export interface ConsumerParts {
 
 /** How long guards may take to write their last records, once the handlers have ended. */
 const MAX_GUARD_CLEANUP_MS = 2000;
+/**
+ * A quorum queue's leader that is being replaced never answers a subscribe, and the broker waits 65 seconds for it.
+ * The consumer tries a new channel sooner. It waits twice as long each time, so that a slow broker still gets through.
+ */
+const SUBSCRIBE_TIMEOUT_MS = { first: 5000, max: 80_000 };
+/** The errors of a subscribe that met an outage of the queue's node or of the connection. Others are mistakes. */
+const OUTAGE =
+  /down or inaccessible|stopped by supervisor|has crashed|timed? ?out|did not answer|channel (ended|closed$)|cancelled it/i;
 
 /** A consumer's life: opening its guard, staying subscribed, and draining. */
 export class QueueConsumer implements Consumer {
@@ -49,6 +57,7 @@ export class QueueConsumer implements Consumer {
   readonly #background = new Set<Promise<unknown>>();
   #worker: Worker | undefined;
   #subscription: Subscription | undefined;
+  #subscribeTimeoutMs = SUBSCRIBE_TIMEOUT_MS.first;
   #closing: Promise<void> | undefined;
 
   constructor(plan: Plan, parts: ConsumerParts) {
@@ -74,9 +83,7 @@ export class QueueConsumer implements Consumer {
       this.#worker = new Worker({ plan, host, run, handler, router: this.#router, reporter });
       reportStalls(plan, this.#worker.settlement, reporter, this.#closed.signal);
       await this.#subscribe().catch((cause: unknown) => {
-        // A queue whose node is down is an outage, and the consumer waits for it. Other errors are mistakes.
-        if (/down or inaccessible|stopped by supervisor|has crashed|timed? ?out/.test(describe(cause)))
-          return void this.#resubscribe(cause);
+        if (OUTAGE.test(describe(cause))) return void this.#resubscribe(cause);
         throw new Error(`Cannot consume queue "${this.queue}": ${describe(cause)}`, { cause });
       });
     } catch (error) {
@@ -94,13 +101,22 @@ export class QueueConsumer implements Consumer {
   }
 
   async #subscribe(): Promise<void> {
-    const subscription = await this.#parts.consuming.subscribe(this.queue, this.#plan.prefetch, {
+    const events: SubscriptionEvents = {
       delivery: (delivery, from) => this.#worker?.receive(delivery, from),
       ended: (cause) => {
         this.#worker?.dropReturned();
         void this.#resubscribe(cause);
       },
-    });
+    };
+    const timeoutMs = this.#subscribeTimeoutMs;
+    const subscription = await this.#parts.consuming
+      .subscribe(this.queue, this.#plan.prefetch, events, timeoutMs)
+      .catch((error: unknown) => {
+        if (error instanceof SubscribeTimeoutError)
+          this.#subscribeTimeoutMs = Math.min(2 * timeoutMs, SUBSCRIBE_TIMEOUT_MS.max);
+        throw error;
+      });
+    this.#subscribeTimeoutMs = SUBSCRIBE_TIMEOUT_MS.first;
     if (this.#stopping.signal.aborted) return subscription.close(0);
     this.#subscription = subscription;
     this.#parts.reporter.emit("subscription", { queue: this.queue, active: true });

@@ -1,0 +1,69 @@
+/** A quorum queue's leader is replaced while it still takes commands, which it then never answers. */
+import { afterAll, expect, onTestFinished, test } from "vitest";
+import { inbox } from "../../../consumer-kit/index.ts";
+import { api } from "../../../infra/clients/management.ts";
+import { cutOff } from "../../../operations/drill/faults/outages.ts";
+import { gate, ids, openStack, withIds } from "../../servers/consumer-kit/support/stack.ts";
+import { privateBroker, runningPid, signal } from "../../support/servers.ts";
+
+const broker = await privateBroker({ nodes: 3 });
+afterAll(broker.remove);
+const { line, vhost, depth, rows } = await openStack({ broker });
+const urls = broker.amqpUrls(vhost);
+
+async function leaderOf(queue: string) {
+  const { node } = await broker.management.get<{ node: string }>(api`queues/${vhost}/${queue}?disable_stats=true`);
+  return broker.servers.findIndex(({ env }) => env.RABBITMQ_NODENAME === node);
+}
+
+test.each([
+  ["an ordered", true],
+  ["an unordered", false],
+])("a consumer of %s queue goes on after its acks went to a leader that was cut off", async (_, ordered) => {
+  const q = await line({ type: "quorum", ordered });
+  const leader = await leaderOf(q.name);
+  const kit = await q.kit({ amqp: urls[leader] });
+  const [cut, messages] = [gate(), ids(300)];
+  const options = { guard: inbox(), prefetch: 50, concurrency: 1, orderBy: ordered ? () => "all" : undefined };
+  let started = false;
+  // One at a time, so that each ack is a command. Past 32 unanswered commands, the channel holds back all further acks.
+  await kit.consume(q.name, options, async ({ messageId }, { tx }) => {
+    started = true;
+    await cut.opened;
+    await q.effect(tx, messageId);
+  });
+  await q.send(...withIds(...messages));
+  await expect.poll(async () => [started, await depth(q.name)]).toEqual([true, 250]);
+
+  const { over } = await cutOff(broker.servers[leader]!, broker.servers, 10_000);
+  cut.open();
+  await over;
+  await broker.whole();
+
+  await expect.poll(q.effects, { interval: 500 }).toEqual(messages);
+  const applied = await rows("SELECT id FROM effects WHERE queue = ? ORDER BY n", [q.name]);
+  if (ordered) expect(applied.map(({ id }) => id)).toEqual(messages);
+  expect(kit.seen.problems.join()).toContain("the queue has messages, but delivers none");
+  expect([kit.ready, await depth(q.parked)]).toEqual([true, 0]);
+});
+
+test("a consumer that subscribes while the leader is frozen gets its messages from the next leader", async () => {
+  const q = await line({ type: "quorum", ordered: true });
+  const leader = await leaderOf(q.name);
+  const kit = await q.kit({ amqp: urls[(leader + 1) % urls.length] });
+  await q.send(...withIds(...ids(20)));
+  const pid = runningPid(broker.servers[leader]!.dir)!;
+  const thaw = () => void signal(pid, "SIGCONT");
+  onTestFinished(thaw);
+
+  signal(pid, "SIGSTOP");
+  await kit.consume(q.name, { guard: inbox(), orderBy: () => "all" }, (m, { tx }) => q.effect(tx, m.messageId));
+  await expect.poll(q.effects).toEqual(ids(20));
+  expect(kit.seen.problems.join()).toContain("the broker did not answer in 5000 ms");
+
+  // The channels that it gave up must not become the queue's single active consumer.
+  thaw();
+  await broker.whole();
+  await q.send(...withIds(...ids(20, "n")));
+  await expect.poll(q.effects).toEqual([...ids(20), ...ids(20, "n")]);
+});
