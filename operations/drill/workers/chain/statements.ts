@@ -2,7 +2,6 @@
 import { bigint, int, mysqlTable } from "drizzle-orm/mysql-core";
 import { drizzle } from "drizzle-orm/mysql2";
 import { type Consumer, fromDrizzle } from "../../../../consumer-kit/index.ts";
-import { retry } from "../../../../infra/base/wait.ts";
 import { type Update, UPDATES } from "../../chain/workload.ts";
 import { pool, serve } from "../inside.ts";
 import { consume, openService, protections } from "./service.ts";
@@ -31,7 +30,10 @@ function subscribe(): Promise<Consumer> {
 /** The other process becomes the active consumer, as in a rolling restart. */
 async function handOver(active: Consumer): Promise<Consumer> {
   await active.close();
-  return retry(subscribe, { timeoutMs: 120_000 });
+  return subscribe().catch((error: unknown) => {
+    if (process.stdin.readableEnded) return active; // The drill has ended, and the kit is closed.
+    throw error;
+  });
 }
 
 let consumer = Promise.resolve(await subscribe());
