@@ -1,37 +1,45 @@
+/**
+ * After a network partition, RabbitMQ before 4.3 does not tell a consumer's channel that its quorum queue has a new
+ * leader. The channel never resends the acks that went to the old one, and may hold back all later ones. Their
+ * messages stay unacknowledged and fill the prefetch, until the channel closes.
+ */
 import type { Channel } from "amqplib";
 
 interface Watched {
   channel: Channel;
   queue: string;
+  /** Undefined for a queue that the manifest does not describe. */
+  type: string | undefined;
   prefetch: number;
   /** How many deliveries the subscription has had, if it has acknowledged them all. Otherwise 0. */
   idleAfter: () => number;
 }
 
 const CHECK_INTERVAL_MS = 10_000;
+const IDLE_CHECKS_TO_RENEW = 4;
+const AFFECTED_VERSIONS = /^(3|4\.[0-2])\./;
 
 /**
- * Calls `lost` when a consumer holds nothing and gets nothing, although its queue has ready messages. Returns a
- * function that ends the checks.
- *
- * After a network partition, RabbitMQ 4.2 does not tell a consumer's channel that its quorum queue has a new leader.
- * The channel never resends the acks that went to the old one, so the prefetch stays full until the channel closes.
+ * Calls `replace` with a cause when an idle consumer's queue has ready messages. Nothing shows a client the acks that
+ * are lost short of that, so it also calls it without a cause after a longer pause. Returns a function that ends this.
  */
-export function watchForLostAcks(
-  { channel, queue, prefetch, idleAfter }: Watched,
-  lost: (cause: Error) => void,
-): () => void {
-  let last = 0;
-  let asking = false;
+export function watchForLostAcks(watched: Watched, replace: (cause?: Error) => void): () => void {
+  const { channel, queue, type, prefetch, idleAfter } = watched;
+  const affected =
+    (type ?? "quorum") === "quorum" && AFFECTED_VERSIONS.test(channel.connection.serverProperties.version);
+  if (!affected) return () => undefined;
+
+  let [last, idleChecks] = [0, 0];
   async function check(): Promise<void> {
-    const before = last;
-    last = idleAfter();
-    // Fewer deliveries cannot fill the prefetch. This also leaves out a standby for a single active consumer.
-    if (before !== last || last < prefetch || asking) return;
-    asking = true;
+    const delivered = idleAfter();
+    // This leaves out a standby for a single active consumer, which has had no delivery.
+    idleChecks = delivered > 0 && delivered === last ? idleChecks + 1 : 0;
+    last = delivered;
+    // A queue of unknown type may be a classic one that is deleted with its last consumer.
+    if (type && idleChecks === IDLE_CHECKS_TO_RENEW) return replace();
+    if (idleChecks === 0 || delivered < prefetch) return;
     const { messageCount } = await channel.checkQueue(queue);
-    asking = false;
-    if (messageCount > 0 && idleAfter() === before) lost(new Error("the queue has messages, but delivers none"));
+    if (messageCount > 0 && idleAfter() === delivered) replace(new Error("the queue has messages, but delivers none"));
   }
   // A check fails only as the channel closes, which ends the subscription too.
   const timer = setInterval(() => void check().catch(() => undefined), CHECK_INTERVAL_MS).unref();

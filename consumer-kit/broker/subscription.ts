@@ -10,8 +10,19 @@ export class SubscribeTimeoutError extends Error {}
 
 export interface SubscriptionEvents {
   delivery(delivery: ConsumeMessage, from: Subscription): void;
-  /** The channel closed, or the broker cancelled or no longer serves the consumer. Called once, not after `close()`. */
-  ended(cause: Error): void;
+  /**
+   * The channel closed, or the broker cancelled or no longer serves the consumer. Without a cause, the kit has closed
+   * an idle subscription as a precaution. Called once, and not after `close()`.
+   */
+  ended(cause?: Error): void;
+}
+
+export interface SubscribeOptions {
+  prefetch: number;
+  /** The queue's type, if the manifest has it. */
+  type: string | undefined;
+  /** How long the broker has to answer, from when there is a channel. */
+  timeoutMs: number;
 }
 
 /** One consumer on the broker. Delivery tags mean nothing on another channel, so it settles its own deliveries or none. */
@@ -42,17 +53,15 @@ export class AmqpSubscription implements Subscription {
   static async open(
     channels: Channels,
     queue: string,
-    prefetch: number,
+    { prefetch, type, timeoutMs }: SubscribeOptions,
     events: SubscriptionEvents,
-    timeoutMs: number,
   ): Promise<Subscription> {
     const channel = await channels.createChannel();
     const subscription = new AmqpSubscription(channel, queue);
     let cause = new Error("its channel closed");
     const end = (): void => {
       if (!subscription.live) return;
-      subscription.live = false;
-      subscription.#stopWatching?.();
+      subscription.#stop();
       if (subscription.#tag !== undefined) events.ended(cause);
     };
     const abandon = (why: Error): void => {
@@ -80,7 +89,12 @@ export class AmqpSubscription implements Subscription {
 
     // A stream counts its messages as ready after their delivery too.
     const idleAfter = (): number => (subscription.#unfinished.size === 0 && !isStream ? delivered : 0);
-    subscription.#stopWatching = watchForLostAcks({ channel, queue, prefetch, idleAfter }, abandon);
+    subscription.#stopWatching = watchForLostAcks({ channel, queue, type, prefetch, idleAfter }, (why) => {
+      if (!subscription.live) return;
+      subscription.#stop();
+      // Once the channel has closed, a message that was on its way is back in front of those for the next one.
+      void closeChannel(channel).then(() => events.ended(why));
+    });
     return subscription;
   }
 
@@ -96,13 +110,17 @@ export class AmqpSubscription implements Subscription {
   async close(timeoutMs: number): Promise<void> {
     if (!this.live) return;
     this.#flush();
-    this.live = false;
-    this.#stopWatching?.();
+    this.#stop();
     // Acks travel to a classic queue on another node through a relay process, and the channel's end can overtake them.
     // A passive declare takes the same way, so its answer shows that they have arrived.
     const deadline = performance.now() + timeoutMs;
     await endsWithin(Math.min(timeoutMs / 2, 1000), (async () => this.#channel.checkQueue(this.#queue))());
     await closeChannel(this.#channel, Math.max(0, deadline - performance.now()));
+  }
+
+  #stop(): void {
+    this.live = false;
+    this.#stopWatching?.();
   }
 
   /** One `multiple` ack covers all that finished ahead of the oldest running delivery. The rest do not wait for it. */

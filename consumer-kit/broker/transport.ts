@@ -2,7 +2,7 @@ import type { Interceptor } from "../core/interceptor.ts";
 import { ConfirmSender } from "./confirm-sender.ts";
 import type { AmqpConnection } from "./connection.ts";
 import { Probe } from "./probe.ts";
-import { AmqpSubscription, type Subscription, type SubscriptionEvents } from "./subscription.ts";
+import { AmqpSubscription, type SubscribeOptions, type Subscription, type SubscriptionEvents } from "./subscription.ts";
 
 export type Sender = Pick<ConfirmSender, "send" | "withdraw" | "close">;
 export type QueueProbe = Pick<Probe, "ask" | "close">;
@@ -11,8 +11,7 @@ export type QueueProbe = Pick<Probe, "ask" | "close">;
 export interface Transport {
   /** Connected, and not blocked by a broker alarm. */
   readonly up: boolean;
-  /** `timeoutMs` counts from when there is a channel. */
-  subscribe(queue: string, prefetch: number, events: SubscriptionEvents, timeoutMs: number): Promise<Subscription>;
+  subscribe(queue: string, options: SubscribeOptions, events: SubscriptionEvents): Promise<Subscription>;
   /** Publishes with confirms, at most `window` of them unconfirmed. */
   sender(window: number): Sender;
   probe(queue: string): QueueProbe;

@@ -108,9 +108,10 @@ export class QueueConsumer implements Consumer {
         void this.#resubscribe(cause);
       },
     };
+    const { prefetch, type } = this.#plan;
     const timeoutMs = this.#subscribeTimeoutMs;
     const subscription = await this.#parts.consuming
-      .subscribe(this.queue, this.#plan.prefetch, events, timeoutMs)
+      .subscribe(this.queue, { prefetch, type, timeoutMs }, events)
       .catch((error: unknown) => {
         if (error instanceof SubscribeTimeoutError)
           this.#subscribeTimeoutMs = Math.min(2 * timeoutMs, SUBSCRIBE_TIMEOUT_MS.max);
@@ -126,9 +127,11 @@ export class QueueConsumer implements Consumer {
     const { signal } = this.#stopping;
     if (!signal.aborted) this.#parts.reporter.emit("subscription", { queue: this.queue, active: false });
     for (let tries = 0; !signal.aborted; tries++) {
-      this.#parts.reporter.problem(`The consumer of queue "${this.queue}" is not subscribed`, cause);
-      await pause(backoffMs(tries, 100, 2000), signal);
-      if (signal.aborted) return;
+      if (cause !== undefined) {
+        this.#parts.reporter.problem(`The consumer of queue "${this.queue}" is not subscribed`, cause);
+        await pause(backoffMs(tries, 100, 2000), signal);
+        if (signal.aborted) return;
+      }
       try {
         return await this.#subscribe();
       } catch (error) {

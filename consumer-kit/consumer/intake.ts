@@ -54,7 +54,8 @@ export class Intake {
   async #decodeRedelivered(task: Task): Promise<boolean> {
     const { plan, settlement, crashes } = this.#parts;
     const { delivery } = task;
-    const returns = plan.countsReturns ? returnsOf(delivery) : 0;
+    // On a classic queue, `x-delivery-count` is only a header that some publisher passed on.
+    const returns = plan.type === "classic" ? 0 : returnsOf(delivery);
     delivery.fields.redelivered = true;
     if (returns > 0 && returns >= Math.floor(plan.deliveryLimit * RENEW_SHARE)) {
       // With `orderBy`, a copy at the back of the queue would be out of order.

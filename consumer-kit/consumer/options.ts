@@ -74,8 +74,8 @@ export interface Plan {
   orderBy: KeyOf | undefined;
   /** Without `readyKey`, the consumer has no way to send a copy straight back to its queue. */
   retry: FailureRoutes & { readyKey?: string };
-  /** False for a classic queue, where `x-delivery-count` is only a header that some publisher passed on. */
-  countsReturns: boolean;
+  /** The queue's type, if the manifest has it. */
+  type: string | undefined;
   deliveryLimit: number;
   interceptors: Interceptor[];
   /** For tests: a retry in place does not wait. */
@@ -165,7 +165,7 @@ export function plan(
     stallMs: requireInteger("stallMs", options.stallMs ?? Math.max(30_000, Math.ceil(timeoutMs / 2)), 100),
     orderBy,
     retry: retry.exchange === "" ? { readyKey: queue, ...retry } : retry,
-    countsReturns: info?.type !== "classic",
+    type: info?.type,
     deliveryLimit: deliveryLimit < 0 ? Infinity : deliveryLimit,
     interceptors,
     skipDelays,

@@ -1,6 +1,6 @@
 import type { ConsumeMessage, MessageProperties } from "amqplib";
 import type { Outgoing } from "../broker/confirm-sender.ts";
-import type { Subscription, SubscriptionEvents } from "../broker/subscription.ts";
+import type { SubscribeOptions, Subscription, SubscriptionEvents } from "../broker/subscription.ts";
 import type { Transport } from "../broker/transport.ts";
 
 export interface MemoryBrokerEvents {
@@ -46,7 +46,7 @@ export class MemoryBroker implements Transport {
     return new Promise((done) => this.#push({ queue, message, redelivered: false, crash, done }));
   }
 
-  subscribe(queue: string, prefetch: number, events: SubscriptionEvents): Promise<Subscription> {
+  subscribe(queue: string, { prefetch }: SubscribeOptions, events: SubscriptionEvents): Promise<Subscription> {
     const consumer: MemoryConsumer = {
       queue,
       prefetch,

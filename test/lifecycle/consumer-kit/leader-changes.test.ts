@@ -1,6 +1,7 @@
 /** A quorum queue's leader is replaced while it still takes commands, which it then never answers. */
 import { afterAll, expect, onTestFinished, test } from "vitest";
 import { inbox } from "../../../consumer-kit/index.ts";
+import { depths } from "../../../infra/clients/depths.ts";
 import { api } from "../../../infra/clients/management.ts";
 import { cutOff } from "../../../operations/drill/faults/outages.ts";
 import { gate, ids, openStack, withIds } from "../../servers/consumer-kit/support/stack.ts";
@@ -17,13 +18,13 @@ async function leaderOf(queue: string) {
 }
 
 test.each([
-  ["an ordered", true],
-  ["an unordered", false],
-])("a consumer of %s queue goes on after its acks went to a leader that was cut off", async (_, ordered) => {
+  { left: "a backlog in an ordered queue", count: 300, ordered: true },
+  { left: "no ready message", count: 45, ordered: false },
+])("a queue is emptied after acks went to a leader that was cut off, and left $left", async ({ count, ordered }) => {
   const q = await line({ type: "quorum", ordered });
   const leader = await leaderOf(q.name);
   const kit = await q.kit({ amqp: urls[leader] });
-  const [cut, messages] = [gate(), ids(300)];
+  const [cut, messages] = [gate(), ids(count)];
   const options = { guard: inbox(), prefetch: 50, concurrency: 1, orderBy: ordered ? () => "all" : undefined };
   let started = false;
   // One at a time, so that each ack is a command. Past 32 unanswered commands, the channel holds back all further acks.
@@ -33,17 +34,20 @@ test.each([
     await q.effect(tx, messageId);
   });
   await q.send(...withIds(...messages));
-  await expect.poll(async () => [started, await depth(q.name)]).toEqual([true, 250]);
+  const total = async () => (await depths(broker.management, vhost)).get(q.name)?.total;
+  const patience = { interval: 500, timeout: 120_000 };
+  await expect.poll(async () => [started, await total()], patience).toEqual([true, count]);
 
   const { over } = await cutOff(broker.servers[leader]!, broker.servers, 10_000);
   cut.open();
   await over;
   await broker.whole();
 
-  await expect.poll(q.effects, { interval: 500 }).toEqual(messages);
+  await expect.poll(total, patience).toBe(0);
+  expect(await q.effects()).toEqual(messages);
   const applied = await rows("SELECT id FROM effects WHERE queue = ? ORDER BY n", [q.name]);
   if (ordered) expect(applied.map(({ id }) => id)).toEqual(messages);
-  expect(kit.seen.problems.join()).toContain("the queue has messages, but delivers none");
+  if (ordered) expect(kit.seen.problems.join()).toContain("the queue has messages, but delivers none");
   expect([kit.ready, await depth(q.parked)]).toEqual([true, 0]);
 });
 

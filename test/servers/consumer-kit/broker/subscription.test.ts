@@ -43,36 +43,60 @@ test("past the user's channel limit, consume() rejects with the broker's reason,
   await expect.poll(q.effects).toEqual(["a"]);
 });
 
-test("a consumer that is rightly idle keeps its subscription, and only an empty queue is asked for its depth", async () => {
+/** Puts the idle checks in the test's hands, and records what the kit asks and how its subscriptions change. */
+async function watch(deployed: { kit: ReturnType<typeof use>["kit"] }) {
   vi.useFakeTimers({ toFake: ["setInterval", "clearInterval"] });
   onTestFinished(() => void vi.useRealTimers());
-  const deployed = await deploy({ queues: { drained: {}, ordered: { type: "quorum", ordered: true }, busy: {} } });
-  await withChannel((channel) => channel.assertQueue("stream", { arguments: { "x-queue-type": "stream" } }));
   const proxy = await relay(broker.amqpUrls(vhost)[0]!);
   const kit = await deployed.kit({ amqp: `${proxy.url}?heartbeat=0` });
-  const options = { guard: unguarded(), prefetch: 1, concurrency: 1, stallMs: 1e8 };
-  const held = gate();
-  await kit.consume("drained", options, () => {});
-  await kit.consume("stream", { ...options, retry: { exchange: "", delays: [], parkedKey: "busy.parked" } }, () => {});
-  // The second consumer of the ordered queue is a standby.
-  for (const queue of ["ordered", "ordered", "busy"]) await kit.consume(queue, options, () => held.opened);
-  await withChannel(async (channel) => {
-    for (const queue of ["drained", "stream", "ordered", "busy"]) {
-      for (const messageId of ids(2)) channel.sendToQueue(queue, Buffer.from("{}"), { messageId });
-    }
-    await channel.waitForConfirms();
-  });
-  await kit.settled(4);
-  await expect.poll(() => Promise.all(["ordered", "busy", "stream"].map(depth))).toEqual([1, 1, 2]);
-
-  const asked: string[] = [];
+  const [asked, changes] = [[] as string[], [] as boolean[]];
   proxy.toServer = (chunk) => {
     if (chunk.includes(QUEUE_DECLARE)) asked.push(chunk.toString("latin1"));
     return "pass";
   };
-  await expect.poll(() => vi.advanceTimersByTime(10_000) && asked.length).toBeGreaterThanOrEqual(3);
-  expect(asked.join()).not.toMatch(/ordered|busy|stream/);
+  kit.on("subscription", ({ active }) => changes.push(active));
+  return { kit, asked, changes, check: () => vi.advanceTimersByTime(10_000) };
+}
+
+test("a standby, a busy consumer, and those of a stream and of classic queues keep their subscriptions", async () => {
+  const queues = { classic: {}, ordered: { type: "quorum", ordered: true }, busy: { type: "quorum" } };
+  const { kit, asked, changes, check } = await watch(await deploy({ queues }));
+  await withChannel(async (channel) => {
+    await channel.assertQueue("stream", { arguments: { "x-queue-type": "stream" } });
+    await channel.assertQueue("undescribed", { autoDelete: true });
+  });
+  const options = { guard: unguarded(), prefetch: 1, concurrency: 1, stallMs: 1e8 };
+  const retry = { exchange: "", delays: [], parkedKey: "busy.parked" };
+  const held = gate();
+  for (const queue of ["classic", "stream", "undescribed"]) await kit.consume(queue, { ...options, retry }, () => {});
+  // The second consumer of the ordered queue is a standby.
+  for (const queue of ["ordered", "ordered", "busy"]) await kit.consume(queue, options, () => held.opened);
+  await withChannel(async (channel) => {
+    for (const queue of [...Object.keys(queues), "stream", "undescribed"]) {
+      for (const messageId of ids(2)) channel.sendToQueue(queue, Buffer.from("{}"), { messageId });
+    }
+    await channel.waitForConfirms();
+  });
+  await kit.settled(6);
+  await expect.poll(() => Promise.all(["ordered", "busy", "stream"].map(depth))).toEqual([1, 1, 2]);
+
+  await expect.poll(() => check() && asked.length).toBeGreaterThanOrEqual(8);
+  expect(asked.filter((frame) => !frame.includes("undescribed"))).toEqual([]);
   held.open();
-  expect(await kit.settled(8)).toEqual(Array(8).fill("processed"));
-  expect(kit.seen.problems).toEqual([]);
+  expect(await kit.settled(10)).toEqual(Array(10).fill("processed"));
+  expect([kit.seen.problems, changes]).toEqual([[], Array(6).fill(true)]);
+});
+
+test("a quorum queue's consumer renews its subscription once after its messages, and reports no problem", async () => {
+  const q = await line({ type: "quorum", ordered: true });
+  const { kit, changes, check } = await watch(q);
+  await kit.consume(q.name, { guard: unguarded() }, () => {});
+  await q.send({ messageId: "a" });
+  await kit.settled(1);
+
+  await expect.poll(() => check() && changes).toEqual([true, false, true]);
+  for (let checks = 0; checks < 10; checks++) check();
+  await q.send({ messageId: "b" });
+  expect(await kit.settled(2)).toEqual(["processed", "processed"]);
+  expect([kit.seen.problems, changes]).toEqual([[], [true, false, true]]);
 });
