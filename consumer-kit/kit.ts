@@ -77,6 +77,9 @@ export class ConnectedKit extends EventEmitter<KitEvents> implements Kit {
   #outbox: Outbox | undefined;
   /** A connection of its own, since the broker stops reading from one that publishes during an alarm. */
   #consuming: Promise<Transport> | undefined;
+  /** How many consumers wait for that connection. */
+  #starting = 0;
+  readonly #stopping = new AbortController();
   #closing: Promise<void> | undefined;
 
   private constructor(options: ConnectOptions, broker: Broker, interceptors: Interceptor[]) {
@@ -116,7 +119,8 @@ export class ConnectedKit extends EventEmitter<KitEvents> implements Kit {
   }
 
   get ready(): boolean {
-    return !this.#closing && this.#publishing.up && [...this.#consumers].every(({ ready }) => ready);
+    const subscribed = this.#starting === 0 && [...this.#consumers].every(({ ready }) => ready);
+    return !this.#closing && this.#publishing.up && subscribed;
   }
 
   publish(exchange: string, routingKey: string, body: unknown, options: PublishOptions = {}): Promise<PublishResult> {
@@ -151,10 +155,17 @@ export class ConnectedKit extends EventEmitter<KitEvents> implements Kit {
     });
     if (typeof handler !== "function") throw new TypeError(`The consumer of "${queue}" needs a handler`);
     this.#assertOpen();
-    const consuming = await (this.#consuming ??= this.#openTransport("consumer").catch((error: unknown) => {
+    this.#consuming ??= this.#openTransport("consumer").catch((error: unknown) => {
       this.#consuming = undefined;
       throw error;
-    }));
+    });
+    this.#starting++;
+    let consuming: Transport;
+    try {
+      consuming = await this.#consuming;
+    } finally {
+      this.#starting--;
+    }
     this.#assertOpen();
     const consumer: QueueConsumer = new QueueConsumer(checked, {
       consuming,
@@ -185,7 +196,8 @@ export class ConnectedKit extends EventEmitter<KitEvents> implements Kit {
   }
 
   #openTransport(purpose: string): Promise<Transport> {
-    return this.#broker.open(purpose, this.#reporter, this.#interceptors.find(({ write }) => write)?.write);
+    const aroundWrite = this.#interceptors.find(({ write }) => write)?.write;
+    return this.#broker.open(purpose, this.#reporter, aroundWrite, this.#stopping.signal);
   }
 
   #assertOpen(): void {
@@ -193,6 +205,7 @@ export class ConnectedKit extends EventEmitter<KitEvents> implements Kit {
   }
 
   async #close(deadline: CloseDeadline): Promise<void> {
+    this.#stopping.abort(new Error("The kit is closed"));
     // Consumers first, since their handlers may still publish.
     const consumers = [...this.#consumers].map((consumer) => consumer.closeBy(deadline));
     await endsWithin(deadline.left("channels"), Promise.all(consumers));

@@ -10,7 +10,7 @@ import { type ConnectOptions, readTls } from "./settings.ts";
 export interface Broker {
   /** Unknown on a connection of the caller's. */
   vhost: string | undefined;
-  open(purpose: string, reporter: Reporter, aroundWrite: Interceptor["write"]): Promise<Transport>;
+  open(purpose: string, reporter: Reporter, aroundWrite: Interceptor["write"], giveUp: AbortSignal): Promise<Transport>;
   /** The test harness sets it: a retry in place does not wait. */
   skipsDelays?: boolean;
 }
@@ -29,7 +29,7 @@ export function amqpBroker(options: ConnectOptions): Broker {
   if (other !== undefined) throw new Error(`AMQP_URLS must name one vhost, but names "${vhost}" and "${other}"`);
   return {
     vhost,
-    open: async (purpose, reporter, aroundWrite) =>
-      amqpTransport(await openConnection(nodes, tls, purpose, reporter), aroundWrite),
+    open: async (purpose, reporter, aroundWrite, giveUp) =>
+      amqpTransport(await openConnection(nodes, tls, purpose, reporter, giveUp), aroundWrite),
   };
 }

@@ -42,12 +42,13 @@ export function parseNode(text: string): Options.Connect {
   };
 }
 
-/** Opens a connection that moves on to the cluster's next node whenever it fails. */
+/** Opens a connection that moves on to the cluster's next node whenever it fails. `giveUp` ends the first attempts. */
 export async function openConnection(
   nodes: Options.Connect[],
   tls: Tls,
   purpose: string,
   reporter: Reporter,
+  giveUp: AbortSignal,
 ): Promise<AmqpConnection> {
   // amqplib's recovery knows one address, but reads it anew for each attempt.
   let index = Math.floor(Math.random() * nodes.length);
@@ -96,11 +97,20 @@ export async function openConnection(
   model.on("disconnect", (error) => (refusal = (error as { code?: unknown }).code === NOT_ALLOWED ? error : undefined));
   const explain = (error: Error): Promise<never> => Promise.reject((!up && refusal) || error);
 
+  const stopTrying = (): void => {
+    void model.close();
+    sockets.abort();
+  };
   try {
+    if (giveUp.aborted) stopTrying();
+    giveUp.addEventListener("abort", stopTrying);
     await model.waitForConnect();
   } catch (cause) {
+    giveUp.throwIfAborted();
     const addresses = nodes.map(({ hostname, port }) => (port ? `${hostname}:${port}` : hostname)).join(", ");
     throw new Error(`Cannot connect to RabbitMQ at ${addresses}: ${describe(cause)}`, { cause });
+  } finally {
+    giveUp.removeEventListener("abort", stopTrying);
   }
   return {
     channels: keepingPropertyBytes({
@@ -132,7 +142,17 @@ function gatherWrites(socket: Writable): void {
 
 /** Wraps the caller's own connection, which the kit neither monitors nor closes. */
 export function borrowConnection(channels: Channels): AmqpConnection {
-  return { channels: keepingPropertyBytes(channels), up: true, close: () => Promise.resolve() };
+  // The kit cannot see why. It may be a limit on channels, at which each further attempt would close the connection.
+  const refuse = (cause: unknown): Promise<never> =>
+    Promise.reject(new Error(`Your AMQP connection opened no channel: ${describe(cause)}`, { cause }));
+  return {
+    channels: keepingPropertyBytes({
+      createChannel: () => channels.createChannel().catch(refuse),
+      createConfirmChannel: () => channels.createConfirmChannel(),
+    }),
+    up: true,
+    close: () => Promise.resolve(),
+  };
 }
 
 function keepingPropertyBytes(channels: Channels): Channels {

@@ -1,12 +1,22 @@
 import type { Channel, ConsumeMessage, Message } from "amqplib";
-import { type Channels, closeChannel } from "./connection.ts";
+import { type Channels, closeChannel, foundClosed } from "./connection.ts";
 import { endsWithin } from "../core/timing.ts";
 import { watchForLostAcks } from "./lost-acks.ts";
 
 const CANCELLED = "the broker cancelled it, as when the queue is deleted or its node is down";
+const CLOSED = "its channel closed";
+const NOT_FOUND = 404;
 
 /** The broker did not answer a subscribe in time. The kit has closed that channel. */
 export class SubscribeTimeoutError extends Error {}
+
+/** Whether a subscribe failed through an outage of the queue or of the connection. Any other failure is a mistake. */
+export function isOutage(error: Error & { code?: unknown }): boolean {
+  // The broker also answers 404 for a queue that is down. Its texts hold the user's names, so only their start counts.
+  if (error.code === NOT_FOUND) return !/^[^"]*"NOT_FOUND - no /.test(error.message);
+  const lostChannel = ["Channel ended", CLOSED, CANCELLED].some((start) => error.message.startsWith(start));
+  return lostChannel || foundClosed(error) || error instanceof SubscribeTimeoutError;
+}
 
 export interface SubscriptionEvents {
   delivery(delivery: ConsumeMessage, from: Subscription): void;
@@ -58,7 +68,7 @@ export class AmqpSubscription implements Subscription {
   ): Promise<Subscription> {
     const channel = await channels.createChannel();
     const subscription = new AmqpSubscription(channel, queue);
-    let cause = new Error("its channel closed");
+    let cause = new Error(CLOSED);
     const end = (): void => {
       if (!subscription.live) return;
       subscription.#stop();

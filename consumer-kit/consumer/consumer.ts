@@ -1,5 +1,5 @@
 import { setMaxListeners } from "node:events";
-import { SubscribeTimeoutError, type Subscription, type SubscriptionEvents } from "../broker/subscription.ts";
+import { isOutage, SubscribeTimeoutError, type Subscription, type SubscriptionEvents } from "../broker/subscription.ts";
 import type { Transport } from "../broker/transport.ts";
 import { describe } from "../core/errors.ts";
 import type { Reporter } from "../core/events.ts";
@@ -41,9 +41,6 @@ const MAX_GUARD_CLEANUP_MS = 2000;
  * The consumer tries a new channel sooner. It waits twice as long each time, so that a slow broker still gets through.
  */
 const SUBSCRIBE_TIMEOUT_MS = { first: 5000, max: 80_000 };
-/** The errors of a subscribe that met an outage of the queue's node or of the connection. Others are mistakes. */
-const OUTAGE =
-  /down or inaccessible|stopped by supervisor|has crashed|timed? ?out|did not answer|channel (ended|closed$)|cancelled it/i;
 
 /** A consumer's life: opening its guard, staying subscribed, and draining. */
 export class QueueConsumer implements Consumer {
@@ -82,8 +79,8 @@ export class QueueConsumer implements Consumer {
       if (this.#stopping.signal.aborted) return;
       this.#worker = new Worker({ plan, host, run, handler, router: this.#router, reporter });
       reportStalls(plan, this.#worker.settlement, reporter, this.#closed.signal);
-      await this.#subscribe().catch((cause: unknown) => {
-        if (OUTAGE.test(describe(cause))) return void this.#resubscribe(cause);
+      await this.#subscribe().catch((cause: Error) => {
+        if (isOutage(cause)) return void this.#resubscribe(cause);
         throw new Error(`Cannot consume queue "${this.queue}": ${describe(cause)}`, { cause });
       });
     } catch (error) {

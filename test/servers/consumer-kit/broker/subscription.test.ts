@@ -1,3 +1,4 @@
+import amqplib from "amqplib";
 import { expect, onTestFinished, test, vi } from "vitest";
 import { inbox, unguarded } from "../../../../consumer-kit/index.ts";
 import { api } from "../../../../infra/clients/management.ts";
@@ -27,20 +28,52 @@ test.each(Object.entries(METHODS))("consume() outlasts a connection that is lost
   expect(kit.ready).toBe(true);
 });
 
-test("past the user's channel limit, consume() rejects with the broker's reason, and the other consumer goes on", async () => {
+test.each([
+  ["the kit's", /Cannot consume queue .*NOT_ALLOWED.*channels/],
+  ["the caller's", /Cannot consume queue .*Your AMQP connection opened no channel/],
+])("past a channel limit on %s connection, consume() rejects, and the other consumer goes on", async (whose, why) => {
   const q = await line({ type: "quorum" });
   const login = { user: q.name, password: "limited" };
   await broker.management.put(api`users/${q.name}`, { password: login.password, tags: "" });
   onTestFinished(async () => void (await broker.management.delete(api`users/${q.name}`)));
   await broker.management.put(api`permissions/${vhost}/${q.name}`, { configure: ".*", write: ".*", read: ".*" });
   await broker.management.put(api`user-limits/${q.name}/max-channels`, { value: 1 });
-  const kit = await use(q.topology, undefined, login).kit();
-  const consume = () => kit.consume(q.name, { guard: inbox() }, (m, { tx }) => q.effect(tx, m.messageId));
+  const limited = use(q.topology, undefined, login);
+  const amqp = whose === "the kit's" ? undefined : await amqplib.connect(limited.env.AMQP_URLS!, { recovery: true });
+  amqp?.on("error", () => {});
+  onTestFinished(() => amqp?.close());
+  const kit = await limited.kit({ amqp });
+  const consume = () => kit.consume(q.name, { guard: inbox(), name: q.name }, (m, { tx }) => q.effect(tx, m.messageId));
 
   await consume();
-  await expect(consume()).rejects.toThrow(/Cannot consume queue .*NOT_ALLOWED.*channels/);
+  await expect(consume()).rejects.toThrow(why);
   await q.send({ messageId: "a" });
   await expect.poll(q.effects).toEqual(["a"]);
+});
+
+test.each(["order-timeouts", "down or inaccessible", 'x" Channel ended'])(
+  "a missing queue %j is a mistake",
+  async (queue) => {
+    const kit = await (await line()).kit();
+    const options = { guard: unguarded(), retry: { exchange: "", delays: [], parkedKey: "parked" } };
+    await expect(kit.consume(queue, options, () => {})).rejects.toThrow("NOT_FOUND - no queue");
+  },
+);
+
+test("while the first consume() waits for a silent node, the kit is not ready, and close() ends that wait", async () => {
+  const q = await line();
+  const proxy = await relay(broker.amqpUrls(vhost)[0]!);
+  const kit = await q.kit({ amqp: proxy.url });
+  const silence = (proxy.toServer = onFirst(Buffer.from("AMQP\0"), "drop"));
+  const consuming = kit.consume(q.name, { guard: unguarded() }, () => {}).catch((error) => error.message);
+  await expect.poll(() => silence.fired).toBe(true);
+  expect(kit.ready).toBe(false);
+
+  // A further attempt would get through.
+  let attempts = 0;
+  proxy.toServer = (chunk) => (chunk.includes("AMQP\0") && attempts++, "pass");
+  await kit.close();
+  expect([await consuming, attempts]).toEqual(["The kit is closed", 0]);
 });
 
 /** Puts the idle checks in the test's hands, and records what the kit asks and how its subscriptions change. */
