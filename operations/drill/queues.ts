@@ -17,8 +17,11 @@ const activeQueues = (topology: Topology): string[] =>
     .map(({ name }) => name)
     .filter((name) => !parkedQueues(topology).includes(name));
 
-/** After this long without progress, what is left is reported as stuck. */
-export const STALL_MS = 90_000;
+/**
+ * After this long without progress, what is left is reported as stuck. It outlasts the two minutes for which a quorum
+ * queue's replica can lag after a partition, and deliver nothing to the consumers on its node.
+ */
+export const STALL_MS = 150_000;
 
 /**
  * Waits until the outboxes and the work and delay queues hold nothing, be it ready, unacknowledged or on its way back

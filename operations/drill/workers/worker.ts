@@ -19,7 +19,8 @@ export interface WorkerSpec {
   onCrash(error: Error): void;
 }
 
-const PATIENCE_MS = 180_000;
+/** A strike may have to wait through other faults, and then through a stall. */
+const PATIENCE_MS = 300_000;
 
 /** One publisher or consumer, through the processes that play it in turn. */
 export class Worker {
