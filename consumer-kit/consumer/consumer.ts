@@ -38,9 +38,9 @@ export interface ConsumerParts {
 const MAX_GUARD_CLEANUP_MS = 2000;
 /**
  * A quorum queue's leader that is being replaced never answers a subscribe, and the broker waits 65 seconds for it.
- * The consumer tries a new channel sooner. It waits twice as long each time, so that a slow broker still gets through.
+ * The consumer tries a new channel sooner. It waits longer each time, so that a slow broker still gets through.
  */
-const SUBSCRIBE_TIMEOUT_MS = { first: 5000, max: 80_000 };
+const SUBSCRIBE_TIMEOUT_MS = { first: 5000, max: 20_000 };
 
 /** A consumer's life: opening its guard, staying subscribed, and draining. */
 export class QueueConsumer implements Consumer {

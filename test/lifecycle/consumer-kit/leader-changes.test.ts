@@ -11,6 +11,8 @@ const broker = await privateBroker({ nodes: 3 });
 afterAll(broker.remove);
 const { line, vhost, depth, rows } = await openStack({ broker });
 const urls = broker.amqpUrls(vhost);
+/** The other nodes can take a minute to notice that the leader is silent. */
+const patience = { interval: 500, timeout: 120_000 };
 
 async function leaderOf(queue: string) {
   const { node } = await broker.management.get<{ node: string }>(api`queues/${vhost}/${queue}?disable_stats=true`);
@@ -35,7 +37,6 @@ test.each([
   });
   await q.send(...withIds(...messages));
   const total = async () => (await depths(broker.management, vhost)).get(q.name)?.total;
-  const patience = { interval: 500, timeout: 120_000 };
   await expect.poll(async () => [started, await total()], patience).toEqual([true, count]);
 
   const { over } = await cutOff(broker.servers[leader]!, broker.servers, 10_000);
@@ -62,12 +63,12 @@ test("a consumer that subscribes while the leader is frozen gets its messages fr
 
   signal(pid, "SIGSTOP");
   await kit.consume(q.name, { guard: inbox(), orderBy: () => "all" }, (m, { tx }) => q.effect(tx, m.messageId));
-  await expect.poll(q.effects).toEqual(ids(20));
+  await expect.poll(q.effects, patience).toEqual(ids(20));
   expect(kit.seen.problems.join()).toContain("the broker did not answer in 5000 ms");
 
   // The channels that it gave up must not become the queue's single active consumer.
   thaw();
   await broker.whole();
   await q.send(...withIds(...ids(20, "n")));
-  await expect.poll(q.effects).toEqual([...ids(20), ...ids(20, "n")]);
+  await expect.poll(q.effects, patience).toEqual([...ids(20), ...ids(20, "n")]);
 });
