@@ -11,6 +11,8 @@ interface Watched {
   /** Undefined for a queue that the manifest does not describe. */
   type: string | undefined;
   prefetch: number;
+  /** Whether the subscription may be replaced with no sign of trouble. */
+  renews: boolean;
   /** How many deliveries the subscription has had, if it has acknowledged them all. Otherwise 0. */
   idleAfter: () => number;
 }
@@ -24,7 +26,7 @@ const AFFECTED_VERSIONS = /^(3|4\.[0-2])\./;
  * are lost short of that, so it also calls it without a cause after a longer pause. Returns a function that ends this.
  */
 export function watchForLostAcks(watched: Watched, replace: (cause?: Error) => void): () => void {
-  const { channel, queue, type, prefetch, idleAfter } = watched;
+  const { channel, queue, type, prefetch, renews, idleAfter } = watched;
   const affected =
     (type ?? "quorum") === "quorum" && AFFECTED_VERSIONS.test(channel.connection.serverProperties.version);
   if (!affected) return () => undefined;
@@ -35,8 +37,7 @@ export function watchForLostAcks(watched: Watched, replace: (cause?: Error) => v
     // This leaves out a standby for a single active consumer, which has had no delivery.
     idleChecks = delivered > 0 && delivered === last ? idleChecks + 1 : 0;
     last = delivered;
-    // A queue of unknown type may be a classic one that is deleted with its last consumer.
-    if (type && idleChecks === IDLE_CHECKS_TO_RENEW) return replace();
+    if (renews && idleChecks === IDLE_CHECKS_TO_RENEW) return replace();
     if (idleChecks === 0 || delivered < prefetch) return;
     const { messageCount } = await channel.checkQueue(queue);
     if (messageCount > 0 && idleAfter() === delivered) replace(new Error("the queue has messages, but delivers none"));

@@ -31,6 +31,8 @@ export interface SubscribeOptions {
   prefetch: number;
   /** The queue's type, if the manifest has it. */
   type: string | undefined;
+  /** Waits for the broker without a limit, and is not renewed as a precaution. */
+  keepsChannel: boolean;
   /** How long the broker has to answer, from when there is a channel. */
   timeoutMs: number;
 }
@@ -63,7 +65,7 @@ export class AmqpSubscription implements Subscription {
   static async open(
     channels: Channels,
     queue: string,
-    { prefetch, type, timeoutMs }: SubscribeOptions,
+    { prefetch, type, keepsChannel, timeoutMs }: SubscribeOptions,
     events: SubscriptionEvents,
   ): Promise<Subscription> {
     const channel = await channels.createChannel();
@@ -89,7 +91,7 @@ export class AmqpSubscription implements Subscription {
       events.delivery(delivery, subscription);
     };
     const consuming = channel.prefetch(prefetch).then(() => channel.consume(queue, receive));
-    if (!(await endsWithin(timeoutMs, consuming))) {
+    if (!keepsChannel && !(await endsWithin(timeoutMs, consuming))) {
       abandon(new SubscribeTimeoutError(`the broker did not answer in ${timeoutMs} ms`));
       throw cause;
     }
@@ -99,10 +101,11 @@ export class AmqpSubscription implements Subscription {
 
     // A stream counts its messages as ready after their delivery too.
     const idleAfter = (): number => (subscription.#unfinished.size === 0 && !isStream ? delivered : 0);
-    subscription.#stopWatching = watchForLostAcks({ channel, queue, type, prefetch, idleAfter }, (why) => {
+    // A queue of unknown type may be a classic one that is deleted with its last consumer.
+    const renews = type !== undefined && !keepsChannel;
+    subscription.#stopWatching = watchForLostAcks({ channel, queue, type, prefetch, renews, idleAfter }, (why) => {
       if (!subscription.live) return;
       subscription.#stop();
-      // Once the channel has closed, a message that was on its way is back in front of those for the next one.
       void closeChannel(channel).then(() => events.ended(why));
     });
     return subscription;

@@ -105,10 +105,10 @@ export class QueueConsumer implements Consumer {
         void this.#resubscribe(cause);
       },
     };
-    const { prefetch, type } = this.#plan;
+    const { prefetch, type, keepsChannel } = this.#plan;
     const timeoutMs = this.#subscribeTimeoutMs;
     const subscription = await this.#parts.consuming
-      .subscribe(this.queue, { prefetch, type, timeoutMs }, events)
+      .subscribe(this.queue, { prefetch, type, keepsChannel, timeoutMs }, events)
       .catch((error: unknown) => {
         if (error instanceof SubscribeTimeoutError)
           this.#subscribeTimeoutMs = Math.min(2 * timeoutMs, SUBSCRIBE_TIMEOUT_MS.max);

@@ -72,6 +72,11 @@ export interface Plan {
   timeoutMs: number;
   stallMs: number;
   orderBy: KeyOf | undefined;
+  /**
+   * The consumer keeps order on a queue that serves several consumers at once. A channel that the kit has given up
+   * could still take messages there, and return them after later ones have run.
+   */
+  keepsChannel: boolean;
   /** Without `readyKey`, the consumer has no way to send a copy straight back to its queue. */
   retry: FailureRoutes & { readyKey?: string };
   /** The queue's type, if the manifest has it. */
@@ -164,6 +169,7 @@ export function plan(
     timeoutMs,
     stallMs: requireInteger("stallMs", options.stallMs ?? Math.max(30_000, Math.ceil(timeoutMs / 2)), 100),
     orderBy,
+    keepsChannel: orderBy !== undefined && !info?.ordered,
     retry: retry.exchange === "" ? { readyKey: queue, ...retry } : retry,
     type: info?.type,
     deliveryLimit: deliveryLimit < 0 ? Infinity : deliveryLimit,

@@ -1,6 +1,6 @@
 /** A quorum queue's leader is replaced while it still takes commands, which it then never answers. */
 import { afterAll, expect, onTestFinished, test } from "vitest";
-import { inbox } from "../../../consumer-kit/index.ts";
+import { inbox, unguarded } from "../../../consumer-kit/index.ts";
 import { depths } from "../../../infra/clients/depths.ts";
 import { api } from "../../../infra/clients/management.ts";
 import { cutOff } from "../../../operations/drill/faults/outages.ts";
@@ -71,4 +71,26 @@ test("a consumer that subscribes while the leader is frozen gets its messages fr
   await broker.whole();
   await q.send(...withIds(...ids(20, "n")));
   await expect.poll(q.effects, patience).toEqual([...ids(20), ...ids(20, "n")]);
+});
+
+test("`orderBy` keeps order on a queue that is not ordered, when the subscribe waits for a majority", async () => {
+  const [q, other] = [await line({ type: "quorum" }), await line({ type: "quorum" })];
+  const leader = await leaderOf(q.name);
+  const [kit, witness] = [await q.kit({ amqp: urls[leader] }), await other.kit({ amqp: urls[leader] })];
+  await q.send(...withIds(...ids(300)));
+  const pids = broker.servers.filter((_, index) => index !== leader).map(({ dir }) => runningPid(dir)!);
+  const thaw = () => pids.forEach((pid) => signal(pid, "SIGCONT"));
+  onTestFinished(thaw);
+
+  for (const pid of pids) signal(pid, "SIGSTOP");
+  const handled: unknown[] = [];
+  const consuming = kit.consume(q.name, { guard: unguarded(), orderBy: () => "all" }, (m) => handled.push(m.messageId));
+  // By then, a consumer that keeps no order has given up two channels.
+  await witness.consume(other.name, { guard: unguarded() }, () => {});
+  await expect.poll(() => witness.seen.problems.join(), patience).toContain("did not answer in 10000 ms");
+  thaw();
+  await consuming;
+
+  await expect.poll(() => handled.length, patience).toBeGreaterThanOrEqual(300);
+  expect(handled).toEqual(ids(300));
 });

@@ -120,6 +120,17 @@ test("a standby, a busy consumer, and those of a stream and of classic queues ke
   expect([kit.seen.problems, changes]).toEqual([[], Array(6).fill(true)]);
 });
 
+test("a consumer with `orderBy` on a queue that is not ordered is not renewed", async () => {
+  const q = await line({ type: "quorum" });
+  const { kit, asked, changes, check } = await watch(q);
+  await kit.consume(q.name, { guard: unguarded(), orderBy: () => "all", prefetch: 1 }, () => {});
+  await q.send({ messageId: "a" });
+  await kit.settled(1);
+
+  await expect.poll(() => check() && asked.length).toBeGreaterThanOrEqual(8);
+  expect(changes).toEqual([true]);
+});
+
 test("a quorum queue's consumer renews its subscription once after its messages, and reports no problem", async () => {
   const q = await line({ type: "quorum", ordered: true });
   const { kit, changes, check } = await watch(q);
