@@ -8,7 +8,7 @@ export abstract class Load {
   abstract readonly size: number;
   /** How many publishes or commits still have no answer. */
   abstract readonly unanswered: number;
-  /** When a transfer last moved on. */
+  /** When a transfer last moved on, or a fault ended. */
   progressAt = Date.now();
   /** Those that are ready for more. */
   protected readonly publishers = new Set<Worker>();

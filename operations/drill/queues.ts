@@ -18,10 +18,10 @@ const activeQueues = (topology: Topology): string[] =>
     .filter((name) => !parkedQueues(topology).includes(name));
 
 /**
- * After this long without progress, what is left is reported as stuck. It outlasts the two minutes for which a quorum
+ * After this long without progress or a fault, what is left is reported as stuck. It outlasts the two minutes for which a quorum
  * queue's replica can lag after a partition, and deliver nothing to the consumers on its node.
  */
-export const STALL_MS = 150_000;
+export const STALL_MS = 180_000;
 
 /**
  * Waits until the outboxes and the work and delay queues hold nothing, be it ready, unacknowledged or on its way back

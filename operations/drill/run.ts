@@ -35,7 +35,7 @@ export async function run(
     const fault = { kind, target, at, pid, restoredAt: at };
     progress(`Fault ${faults.push(fault)} of ${plan.length}: ${kind} (${target})`);
     await blow.restore();
-    fault.restoredAt = Date.now();
+    fault.restoredAt = traffic.progressAt = Date.now();
     if (serial) await catchUp(Math.max(fault.restoredAt, at + 1000));
   }
 

@@ -20,7 +20,7 @@ export interface WorkerSpec {
 }
 
 /** A strike may have to wait through other faults, and then through a stall. */
-const PATIENCE_MS = 300_000;
+const PATIENCE_MS = 400_000;
 
 /** One publisher or consumer, through the processes that play it in turn. */
 export class Worker {
